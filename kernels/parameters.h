@@ -29,21 +29,49 @@ struct Operand {
   Rows rows;
 };
 
-/// What the producers need.
+/// The tokens of a batch item that are not padding.
+struct Range {
+  int begin;
+  int end;
+
+  /// A bit for each token of a strip.
+  constexpr u32 within(u32 strip) const {
+    const auto below = [first = static_cast<int>(strip * 16)](int token) {
+      return token <= first ? 0 : token >= first + 16 ? 0xffff : (1U << (token - first)) - 1;
+    };
+    return below(end) & ~below(begin);
+  }
+};
+
+/// [batch, heads, `note_strips`]
+struct NoteArray {
+  Notes* data;
+  u32 heads;
+  u32 strips;
+
+  constexpr u64 index(u32 item, u32 head, u32 strip) const { return (u64{item} * heads + head) * strips + strip; }
+  constexpr Notes& at(u32 item, u32 head, u32 strip) const { return data[index(item, head, strip)]; }
+};
+
+/// What the producers need. The keys' pass of backward holds keys and values, and streams the queries in the place of
+/// the keys and the output's gradient in that of the values.
 struct Feed {
   Operand held;
+  Operand held_values;
   Operand keys;
   Operand values;
+  NoteArray notes;
+  const Range* streamed_ranges;  // For each batch item, or null.
   const Work* work;
-  const char* pages;
   u32 held_unit_strips;
   u32 streamed_unit_strips;
   bool use_tensor_maps;
 };
 
-/// Where the results of attention and SpMM go.
+/// Where dense results go.
 struct Output {
-  Rows out;
+  Rows out;      // The sums over the values,
+  Rows key_out;  // and those over the keys.
   float* partials;
   const void* bias;    // One for each held row, or null.
   float* log_sum_exp;  // [batch, heads, queries], or null
@@ -53,6 +81,40 @@ struct Output {
   /// and the sign or a scale of zero goes into the queries.
   float scale_log2;
   int scale_sign;
+  float key_factor;  // What every sum over the keys is multiplied by,
+  float factor;      // and every one over the values.
+};
+
+/// Attention's options. Only a kernel with the feature reads each, and then its array is there.
+struct Options {
+  const Range* held_ranges;  // It may be null all the same.
+  const float* alibi_slopes;
+  const float* sink_logits;
+  const u64* seed;
+  int query_offset;
+  u32 dropout_threshold;
+  float kept_factor;
+  float product_scale;  // From a product to its score in log2 units, or to the argument of the cap's tanh.
+  float cap_log2;
+};
+
+/// A query's weight that outweighs all its others. steps/peaks.cuh says why it is set apart.
+struct alignas(16) Peak {
+  static constexpr u32 no_key = ~0U;
+
+  u32 key;
+  float change;  // Its score's gradient, by the estimated centre.
+  float slope;   // Of the cap there.
+};
+
+/// What the queries' pass of backward needs beside its feed.
+struct QueryPass {
+  NoteArray estimates;
+  Notes* notes;  // What it leaves for the keys' pass, in the layout of the estimates.
+  Peak* peaks;   // Sixteen for each strip of notes.
+  Rows keys;
+  u32 head_group;
+  const float* to_log_sum_exp;  // It may be null.
 };
 
 /// [batch, live blocks, block, block]
@@ -70,17 +132,34 @@ struct ProgramParameters {
   Feed feed;
   Output output;
   SparseOperand sparse;
+  Options options;
+  QueryPass query_pass;
   const u32* token_masks;
 };
 
 struct MergeParameters {
   Output output;
+  Options options;
+  QueryPass query_pass;
   const Merge* merges;
 };
 
+struct EstimateParameters {
+  QueryPass query_pass;
+  Rows out;
+  Rows to_out;
+  const float* log_sum_exp;
+  u64 strips;  // Of all heads and items.
+};
+
+constexpr int estimate_threads = 256;
+constexpr int sink_threads = 1024;
+
 constexpr int merge_threads = 128;
 /// A merging thread owns four neighbouring outputs.
-constexpr int merge_blocks_per_strip(int value_dim) { return (16 * value_dim / 4 + merge_threads - 1) / merge_threads; }
+constexpr int merge_blocks_per_strip(const KernelShape& shape) {
+  return (16 * shape.sums() / 4 + merge_threads - 1) / merge_threads;
+}
 
 /// Copies between any two layouts, and writes zeros from `from_dim` on. Strides count elements.
 struct CopyParameters {

@@ -10,10 +10,17 @@ using Job = ziggs::AttentionJob;
 #elif ZIGGS_STEP == 1
 #include "kernels/steps/sddmm.cuh"
 using Job = ziggs::SddmmJob;
-#else
+#elif ZIGGS_STEP == 2
 #include "kernels/steps/merge.cuh"
 #include "kernels/steps/spmm.cuh"
 using Job = ziggs::SpmmJob;
+#else
+#include "kernels/steps/gradients.cuh"
+#include "kernels/steps/merge.cuh"
+using Job = ziggs::GradientJob;
+#endif
+#if ZIGGS_STEP == 3
+#include "kernels/steps/notes.cuh"
 #endif
 
 extern "C" __global__ void __launch_bounds__(ziggs::shape.threads(), 1)

@@ -22,7 +22,7 @@ constexpr int loads_offset(const KernelShape& shape) {
   return (entry_offsets_offset + 2 * shape.consumers + 3) / 4 * 4;
 }
 
-/// Where some rows start: a strip of 16 tokens, and a head of the pool. Padding lies past the end of the tensor.
+/// Where some rows start: a strip of 16 tokens, and a head from the origin's on. Padding lies past the end of the tensor.
 struct Place {
   u32 bits;
 
@@ -97,14 +97,29 @@ struct alignas(8) Destination {
   u32 partial;  // Where a split row's result waits for the merge, counted from the origin's first.
 };
 
-/// A partial result is one strip's unnormalised outputs, and then each row's maximum and sum.
-constexpr int partial_floats(int value_dim) { return 16 * (value_dim + 2); }
+/// A partial result is one strip's unnormalised sums, and then two statistics of each row.
+constexpr int partial_floats(const KernelShape& shape) { return 16 * (shape.sums() + 2); }
+
+/// What the backward pass knows of a strip of queries. A pair's weight is factor * exp2(score - offset), in log2 units,
+/// and its score's gradient is that weight times (the weight's gradient - centre).
+struct alignas(16) Notes {
+  float offsets[16];  // Infinite for a query that has no key.
+  float centres[16];
+  float factors[16];  // 1, but for the rounding of the offset, which shows only in fp32.
+
+  /// The four columns that a lane has of a piece lie together.
+  static constexpr u32 index(u32 row) { return row % 8 / 2 * 4 + row / 8 * 2 + row % 2; }
+};
+static_assert(sizeof(Notes) == notes_bytes);
+
+/// The strips of notes for each head. Loads that are padded read past the queries' end.
+constexpr u32 note_strips(u32 queries) { return (queries + 127) / 128 * 8 + 8; }
 
 /// What ties a task to the tensors.
 struct alignas(16) Origin {
   u32 item;
   u32 first_head;
-  u32 kv_head;
+  u32 streamed_head;
   u32 first_partial;
   u32 first_element;  // of the slice of the value dim
   u64 first_block;    // of the pool, within the item's sparse operand
@@ -115,7 +130,7 @@ constexpr u32 no_item = ~0U;
 
 /// A task's pages, and the next node of the list.
 struct alignas(16) Stretch {
-  u32 first_page;
+  u64 first_page;  // Its number, which a GPU's plan turns into its address.
   u32 pages;
   u32 next;
 };

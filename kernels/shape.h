@@ -19,11 +19,24 @@ constexpr int least_producer_registers = 32;
 /// Pages that are in shared memory at once.
 constexpr int resident_pages = 4;
 constexpr int origin_bytes = 32;
+constexpr int notes_bytes = 192;
 
 /// What a consumer does with a load.
-enum class StepKind { attention, sddmm, spmm };
+enum class StepKind { attention, sddmm, spmm, query_gradients, key_gradients };
 /// What multiplies: `wgmma`, `mma.sync` or the CUDA cores.
 enum class Cores { tile, warp, scalar };
+
+/// The options of attention that a kernel has code for.
+struct KernelFeatures {
+  bool padding;
+  bool soft_cap;
+  bool alibi;
+  bool sinks;
+  bool dropout;
+
+  constexpr bool need_positions() const { return padding || alibi || dropout; }
+  constexpr bool change_scores() const { return soft_cap || alibi; }
+};
 
 struct KernelShape {
   StepKind step;
@@ -37,11 +50,17 @@ struct KernelShape {
   /// SDDMM no value dim.
   int head_dim;
   int value_dim;
+  int width;  // Of a slice of the gradients. Their kernels have both dims whole.
+  int element_bytes;
   bool sparse_transposed;  // The consumers hold the sparse operand's columns.
   bool dense_transposed;   // The values and the output have a row for each element of the value dim.
   bool listed;             // The sparse operand's blocks are not whole pieces, so a list locates each live pair.
   bool float_sums;         // SDDMM writes fp32.
+  bool parks;              // The held rows stay in shared memory, since the registers have no room for them.
+  KernelFeatures features;
 
+  constexpr bool backward() const { return step == StepKind::query_gradients || step == StepKind::key_gradients; }
+  constexpr bool attends() const { return step == StepKind::attention || backward(); }
   constexpr int consumer_warps() const { return consumers * warps; }
   constexpr int threads() const { return (consumer_warps() + producer_warps) * 32; }
   constexpr int strips() const { return rows / 16; }
@@ -49,26 +68,42 @@ struct KernelShape {
   constexpr int key_pieces() const { return keys / 16; }
   constexpr int head_steps() const { return head_dim / 16; }
   constexpr int value_steps() const { return value_dim / 16; }
-  constexpr int element_bytes() const { return cores == Cores::scalar ? 4 : 2; }
-  constexpr int panels(int dim) const { return (dim * element_bytes() + panel_row_bytes - 1) / panel_row_bytes; }
+  constexpr int panels(int dim) const { return (dim * element_bytes + panel_row_bytes - 1) / panel_row_bytes; }
 
-  // A slot holds the panels of K and then those of V, or else the queries of up to `jobs_per_slot` jobs.
+  /// The columns of a row's sums over what the keys' panels hold, and over what the values' do.
+  constexpr int key_sums() const { return !backward() ? 0 : head_dim < width ? head_dim : width; }
+  constexpr int value_sums() const {
+    return step == StepKind::query_gradients ? 0 : value_dim < width ? value_dim : width;
+  }
+  constexpr int sums() const { return key_sums() + value_sums(); }
+
+  // A slot holds the panels of K and then those of V, or else the held rows of up to `jobs_per_slot` jobs.
   constexpr int key_bytes() const { return keys * panels(head_dim) * panel_row_bytes; }
   constexpr int slot_bytes() const { return key_bytes() + keys * panels(value_dim) * panel_row_bytes; }
-  constexpr int held_bytes() const { return rows * panels(head_dim) * panel_row_bytes; }
+  constexpr int held_bytes() const {
+    return rows * (panels(head_dim) + (backward() ? panels(value_dim) : 0)) * panel_row_bytes;
+  }
   constexpr int jobs_per_slot() const { return slot_bytes() >= 4 * held_bytes() ? 4 : slot_bytes() / held_bytes(); }
+  // Beside a slot lie the backward pass's notes on each of its strips, and then each strip's place.
+  constexpr int slot_strips() const {
+    return key_pieces() > jobs_per_slot() * strips() ? key_pieces() : jobs_per_slot() * strips();
+  }
+  constexpr bool has_places() const { return step == StepKind::query_gradients || features.need_positions(); }
+  constexpr int places_offset() const { return backward() ? slot_strips() * notes_bytes : 0; }
+  constexpr int side_bytes() const { return places_offset() + (has_places() ? (slot_strips() + 3) / 4 * 16 : 0); }
   /// Each warp passes its tile of a sparse operand through shared memory, so that global accesses take whole lines.
-  constexpr int tile_bytes() const { return warp_strips() * 16 * keys * element_bytes(); }
+  constexpr int tile_bytes() const { return warp_strips() * 16 * keys * element_bytes; }
   /// How many of its tiles a warp of SpMM has on their way. The scalar engine is slow enough to hide one.
   constexpr int tiles_ahead() const { return cores == Cores::scalar ? 1 : 2; }
   constexpr int staging_bytes() const {
-    return tile_bytes() * (step == StepKind::attention ? 0 : step == StepKind::sddmm ? 1 : tiles_ahead());
+    if (attends()) return parks ? held_bytes() / warps : 0;
+    return tile_bytes() * (step == StepKind::sddmm ? 1 : tiles_ahead());
   }
   constexpr int tile_list_words() const { return strips() * key_pieces(); }
 
   // Large slots leave little room, and need little look-ahead.
   constexpr int page_bytes() const {
-    if (step != StepKind::attention) return 2048;
+    if (!attends()) return 2048;
     return slot_bytes() >= 32768 ? 512 : slot_bytes() >= 16384 ? 1024 : 2048;
   }
   constexpr int page_loads() const { return slot_bytes() >= 32768 ? 16 : 32; }
@@ -78,7 +113,8 @@ struct KernelShape {
   // The shared-memory map. kernels/pipeline/ring.cuh says who uses each barrier.
   constexpr int landed_barriers() const { return resident_pages * page_loads(); }
   constexpr int staging_offset() const { return slots * slot_bytes(); }
-  constexpr int pages_offset() const { return staging_offset() + consumer_warps() * staging_bytes(); }
+  constexpr int sides_offset() const { return staging_offset() + consumer_warps() * staging_bytes(); }
+  constexpr int pages_offset() const { return sides_offset() + slots * side_bytes(); }
   constexpr int origins_offset() const { return pages_offset() + resident_pages * page_bytes(); }
   constexpr int landed_offset() const { return origins_offset() + resident_pages * origin_bytes; }
   constexpr int page_ready_offset() const { return landed_offset() + landed_barriers() * 8; }
@@ -105,9 +141,11 @@ struct KernelShape {
   }
   /// Registers that a consumer's thread fills with held rows, outputs, a step's tile and softmax statistics.
   constexpr int operand_registers() const {
-    const int pair = element_bytes() / 2;
-    const int tile = 4 * key_pieces() * (step == StepKind::spmm ? pair : 2);
-    return warp_strips() * (4 * pair * head_steps() + 8 * value_steps() + tile + (step == StepKind::attention ? 4 : 0));
+    const int pair = cores == Cores::scalar ? 2 : 1;
+    const int held = parks ? 0 : 4 * pair * (head_steps() + (backward() ? value_steps() : 0));
+    const int tile = 4 * key_pieces() * (step == StepKind::spmm ? pair : !backward() ? 2 : features.soft_cap ? 6 : 4);
+    const int statistics = step == StepKind::attention ? 4 : step == StepKind::query_gradients ? 8 : 0;
+    return warp_strips() * (held + sums() / 2 + tile + statistics);
   }
 };
 

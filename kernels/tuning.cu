@@ -1,4 +1,5 @@
 // What the tuner needs to make inputs and to compare outputs.
+#include "kernels/dropout.h"
 #include "kernels/ptx/math.cuh"
 
 namespace ziggs {
@@ -6,10 +7,7 @@ namespace ziggs {
 /// Standard normal values, by SplitMix64 and Box-Muller.
 extern "C" __global__ void fill_normal(ptx::Element* elements, u64 count, u64 seed) {
   for (u64 index = u64{blockIdx.x} * blockDim.x + threadIdx.x; index < count; index += u64{gridDim.x} * blockDim.x) {
-    u64 bits = (index + (seed << 48) + 1) * 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    bits ^= bits >> 31;
+    const u64 bits = mix_bits((index + (seed << 48) + 1) * 0x9e3779b97f4a7c15);
     const float radius = sqrtf(-2 * logf(((bits & 0xffffff) + 1) * 0x1p-24F));
     ptx::narrow(elements[index], radius * cospif((bits >> 40) * 0x1p-23F));
   }

@@ -64,9 +64,10 @@ ExitStatus run_export(const Arguments& arguments) {
   const Schedule schedule = load_schedule(arguments.schedule);
   if (schedule.programs.empty()) refuse(arguments.schedule.string(), ": there is no program to replay.");
   const Program& program = schedule.programs.front();
-  // Transposing twice gives the user's orientation back.
-  const Mask replayed = replay_mask(held_rows_mask(program.operation, schedule.mask), program);
-  export_mask(held_rows_mask(program.operation, replayed), schedule.cell_tokens, arguments.output);
+  const Mask held = held_rows_mask(program, schedule.mask);
+  // A program that holds the keys replays another arrangement of the mask, which loading has compared with it.
+  export_mask(held == schedule.mask ? replay_mask(held, program) : schedule.mask, schedule.cell_tokens,
+              arguments.output);
   log_info(concat("wrote ", arguments.output.string(), ": ", describe_mask(schedule)));
   return ExitStatus::success;
 }

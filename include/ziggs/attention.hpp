@@ -14,7 +14,6 @@ struct TokenRange {
 };
 
 /// What a model may add to plain attention. Arrays are contiguous, lie where the tensors do, and may be null.
-/// Only plans for the CPU take these. A GPU's plan refuses them.
 struct AttentionOptions {
   const TokenRange* query_ranges = nullptr;  ///< [batch]. Other queries attend nothing, and may hold NaN.
   const TokenRange* key_ranges = nullptr;    ///< [batch]. Other keys are never attended, and may hold NaN.
@@ -25,6 +24,12 @@ struct AttentionOptions {
   float dropout = 0;               ///< The share of weights to drop, from 0 to below 1.
   const uint64_t* seed = nullptr;  ///< One value. With a pair's item, head and positions, it decides the pair's fate.
   int64_t query_offset = 0;        ///< The key position of the first query, for ALiBi and dropout.
+
+  /// What the problem of a GPU's plan must say. A plan with `padding` also serves runs that have none.
+  [[nodiscard]] AttentionFeatures features() const {
+    return {query_ranges != nullptr || key_ranges != nullptr, soft_cap != 0, alibi_slopes != nullptr,
+            sink_logits != nullptr, dropout != 0};
+  }
 };
 
 struct AttentionArguments {
@@ -49,9 +54,8 @@ struct AttentionGradients {
   float* sink_logits = nullptr;  ///< It may be null.
 };
 
-/// Only plans for the CPU take these.
 struct AttentionBackwardArguments {
-  static constexpr Operation operation = Operation::attention;
+  static constexpr Operation operation = Operation::backward_queries;
   AttentionArguments forward;  ///< As a forward run left them, with the log-sum-exp. They are only read.
   AttentionGradients gradients;
 };

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "ziggs/schedule.hpp"
 #include "ziggs/tensor.hpp"
@@ -49,15 +50,17 @@ class Plan {
 
   [[nodiscard]] PlanSource source() const { return source_; }
 
-  /// Often 0. Split rows need some, and so does a dense tensor whose rows are not whole, aligned runs of 16 bytes.
+  /// Often 0. Attention's backward pass needs some, as do split rows, and a dense tensor whose rows are not whole,
+  /// aligned runs of 16 bytes.
   [[nodiscard]] size_t workspace_bytes(const Arguments& arguments) const;
 
   /// Throws InputError if a tensor does not fit the plan.
   void run(const Arguments& arguments, Workspace workspace, Stream stream) const;
 
  private:
-  std::shared_ptr<const CpuProgram> cpu_;
-  std::shared_ptr<const GpuProgram> gpu_;
+  // One for each pass.
+  std::vector<std::shared_ptr<const CpuProgram>> cpu_;
+  std::vector<std::shared_ptr<const GpuProgram>> gpu_;
   PlanSource source_ = PlanSource::schedule;
 };
 

@@ -19,7 +19,7 @@ struct Schedule {
 };
 
 struct CompileOptions {
-  Operation operation = Operation::attention;
+  Operation operation = Operation::attention;  ///< `backward_queries` brings `backward_keys` with it.
   std::string gpu = "h100";
   int smem_bytes = 0;  ///< The shared-memory budget, or 0 for all that the GPU has.
   OrderKind order = OrderKind::learned;

@@ -1,9 +1,10 @@
 // An engine multiplies a warp's strips, which are in registers, by an operand in a slot. Each has:
 //
 //   read_held            takes the warp's rows from a held load
-//   score                scores = held times the transposed keys
-//   score_alone          the same, for a warp that the rest of its consumer does not join
-//   start_accumulating   outputs += weights times the values, complete after `finish_accumulating`
+//   start_scoring        scores = held times the transpose of some panels
+//   score_alone          the same with the keys, at once, for a warp that the rest of its consumer does not join
+//   start_accumulating   sums += weights times some panels
+//   finish               waits for all but the last `pending` products that were started, and names their results
 //   output_column        the column of a lane's element of the outputs
 //
 // An engine may skip the keys whose bit in `live_keys` is clear.

@@ -9,16 +9,16 @@ namespace ziggs {
 
 constexpr int strips = shape.warp_strips();
 
-template <int bytes>
+template <Cores>
 struct PairOf {
   using Type = u32;
 };
 template <>
-struct PairOf<4> {
+struct PairOf<Cores::scalar> {
   using Type = float2;
 };
 /// Two neighbouring elements of a left operand.
-using Pair = PairOf<element_bytes>::Type;
+using Pair = PairOf<shape.cores>::Type;
 
 __forceinline__ void set_pair(u32& pair, float low, float high) { pair = ptx::pack(low, high); }
 __forceinline__ void set_pair(float2& pair, float low, float high) { pair = {low, high}; }
@@ -30,9 +30,20 @@ template <int sixteens>
 using Sums = float[sixteens > 0 ? 8 * sixteens : 1];
 
 using Scores = Sums<shape.key_pieces()>;
-using Outputs = Sums<shape.value_steps()>;
-using Held = Fragment<shape.head_steps()>[strips];
+using Outputs = Sums<shape.value_sums() / 16>;
+using KeyOutputs = Sums<shape.key_sums() / 16>;
+template <Panels panels>
+using Held = Fragment<panels.dim / 16>[strips];
 using Weights = Fragment<shape.key_pieces()>[strips];
+
+template <class Visit>
+__forceinline__ void for_each_score(Visit visit) {
+#pragma unroll
+  for (int strip = 0; strip < strips; ++strip) {
+#pragma unroll
+    for (int element = 0; element < 8 * shape.key_pieces(); ++element) visit(strip, element);
+  }
+}
 
 /// The offset of a lane's row for `ldmatrix`, within 16 x 16 elements whose four matrices go down and then across, or
 /// the reverse.

@@ -1,4 +1,4 @@
-// The scalar engine: true fp32 on the CUDA cores. Scores and weights have the tensor cores' layout, so the steps serve
+// The scalar engine: fp32 arithmetic on the CUDA cores. Scores and weights have the tensor cores' layout, so the steps serve
 // every engine. Of each 16 elements of a held or an output row, a lane has four neighbours, which it reads at once.
 #pragma once
 
@@ -13,15 +13,15 @@ class EngineOn<Cores::scalar> {
     return element / 8 * 16 + lane % 4 * 4 + element / 4 % 2 * 2 + element % 2;
   }
 
-  template <class Left>
+  template <Panels panels, class Left>
   static __forceinline__ void read_held(Left& held, u32 first_strip_address) {
     const u32 lane = ptx::lane();
-    const u32 row = first_strip_address + held_panels.swizzled(lane / 4, lane % 4);
+    const u32 row = (first_strip_address + lane / 4 * panel_row_bytes + lane % 4 * four_bytes) ^ lane / 4 * 16;
 #pragma unroll
     for (int half = 0; half < 2 * strips; ++half) {
 #pragma unroll
-      for (int step = 0; step < shape.head_steps(); ++step) {
-        const float4 four = read_four(held_panels.along(row, step * 64) + half * 8 * panel_row_bytes);
+      for (int step = 0; step < panels.dim / 16; ++step) {
+        const float4 four = read_four(panels.along(row, step * 4 * four_bytes) + half * 8 * panel_row_bytes);
         held[half / 2][4 * step + half % 2] = {four.x, four.y};
         held[half / 2][4 * step + half % 2 + 2] = {four.z, four.w};
       }
@@ -29,8 +29,8 @@ class EngineOn<Cores::scalar> {
   }
 
   /// Each lane of a quad takes a quarter of every product, and the quad then deals the sums out.
-  template <class Left>
-  __forceinline__ void score(Scores (&scores)[strips], const Left& held, u32 slot, u32 live_keys) const {
+  template <Panels panels, class Left>
+  __forceinline__ void start_scoring(Scores (&scores)[strips], const Left& held, u32 slot, u32 live_keys) const {
 #pragma unroll
     for (int first_key = 0; first_key < shape.keys; first_key += 8) {
       float parts[2 * strips][8] = {};
@@ -38,8 +38,8 @@ class EngineOn<Cores::scalar> {
       for (int key = 0; key < 8; ++key) {
         if ((live_keys >> (first_key + key) & 1) == 0) continue;
 #pragma unroll
-        for (int step = 0; step < shape.head_steps(); ++step) {
-          const float4 four = read_four(quarter<key_panels>(slot, first_key + key, step));
+        for (int step = 0; step < panels.dim / 16; ++step) {
+          const float4 four = read_four(quarter<panels>(slot, first_key + key, step));
 #pragma unroll
           for (int half = 0; half < 2 * strips; ++half) {
             const float2 low = held[half / 2][4 * step + half % 2];
@@ -61,11 +61,11 @@ class EngineOn<Cores::scalar> {
 
   template <class Left>
   __forceinline__ void score_alone(Scores (&scores)[strips], const Left& held, u32 slot) const {
-    score(scores, held, slot, ~0U);
+    start_scoring<key_panels>(scores, held, slot, ~0U);
   }
 
-  template <class Left>
-  __forceinline__ void start_accumulating(Outputs (&outputs)[strips], Left& weights, u32 slot, u32 live_keys) const {
+  template <Panels panels, int count, class Left>
+  __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot, u32 live_keys) const {
 #pragma unroll
     for (int key = 0; key < shape.keys; ++key) {
       if ((live_keys >> key & 1) == 0) continue;
@@ -76,8 +76,8 @@ class EngineOn<Cores::scalar> {
         weight[half] = __shfl_sync(ptx::all_lanes, key % 2 == 0 ? pair.x : pair.y, key % 8 / 2, 4);
       }
 #pragma unroll
-      for (int step = 0; step < shape.value_steps(); ++step) {
-        const float4 four = read_four(quarter<value_panels>(slot, key, step));
+      for (int step = 0; step < count / 8; ++step) {
+        const float4 four = read_four(quarter<panels>(slot, key, step));
 #pragma unroll
         for (int half = 0; half < 2 * strips; ++half) {
           float* sums = outputs[half / 2] + 8 * step + half % 2 * 2;
@@ -90,18 +90,23 @@ class EngineOn<Cores::scalar> {
     }
   }
 
-  static __forceinline__ void finish_accumulating(Outputs (&)[strips]) {}
+  template <int pending = 0, class... Results>
+  static __forceinline__ void finish(Results&...) {}
 
  private:
+  static constexpr int four_bytes = 4 * element_bytes;
+
   static __forceinline__ float4 read_four(u32 address) {
-    const uint4 bits = ptx::load_shared_128(address);
-    return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)};
+    if constexpr (element_bytes == 4) return ptx::load_shared_floats(address);
+    const uint2 bits = ptx::load_shared_64(address);
+    const auto element = [](u32 low_bits) { return ptx::widen(static_cast<u16>(low_bits)); };
+    return {element(bits.x), element(bits.x >> 16), element(bits.y), element(bits.y >> 16)};
   }
 
   /// The address of the lane's four of the 16 elements of a key at `16 * step`.
   template <Panels panels>
   __forceinline__ u32 quarter(u32 slot, int key, int step) const {
-    return panels.along((slot + quad_lane_ * 16) ^ key % 8 * 16, step * 64) + key * panel_row_bytes;
+    return panels.along((slot + quad_lane_ * four_bytes) ^ key % 8 * 16, step * 4 * four_bytes) + key * panel_row_bytes;
   }
 
   /// Adds up 2 * `kept` parts with the lane `kept` / 2 away. The lower lane keeps the first half.

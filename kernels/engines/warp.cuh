@@ -14,31 +14,31 @@ class EngineOn<Cores::warp> {
  public:
   static constexpr int output_column(int lane, int element) { return fragment_column(lane, element); }
 
-  template <class Left>
+  template <Panels panels, class Left>
   static __forceinline__ void read_held(Left& held, u32 first_strip_address) {
-    const u32 row = first_strip_address + down_first<held_panels>(ptx::lane());
+    const u32 row = first_strip_address + down_first<panels>(ptx::lane());
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
 #pragma unroll
-      for (int step = 0; step < shape.head_steps(); ++step) {
-        ptx::load_matrices(held[strip] + 4 * step, matrix_address<held_panels>(row, strip, step));
+      for (int step = 0; step < panels.dim / 16; ++step) {
+        ptx::load_matrices(held[strip] + 4 * step, matrix_address<panels>(row, strip, step));
       }
     }
   }
 
-  template <class Left>
-  __forceinline__ void score(Scores (&scores)[strips], const Left& held, u32 slot, u32 /*live_keys*/) const {
+  template <Panels panels, class Left>
+  __forceinline__ void start_scoring(Scores (&scores)[strips], const Left& held, u32 slot, u32 /*live_keys*/) const {
     const u32 row = slot + key_row_;
 #pragma unroll
     for (int element = 0; element < strips * 8 * shape.key_pieces(); ++element) {
       scores[element % strips][element / strips] = 0;
     }
 #pragma unroll
-    for (int step = 0; step < shape.head_steps(); ++step) {
+    for (int step = 0; step < panels.dim / 16; ++step) {
 #pragma unroll
       for (int piece = 0; piece < shape.key_pieces(); ++piece) {
         u32 keys[4];
-        ptx::load_matrices(keys, matrix_address<key_panels>(row, piece, step));
+        ptx::load_matrices(keys, matrix_address<panels>(row, piece, step));
         multiply(scores, piece, held, step, keys);
       }
     }
@@ -46,29 +46,30 @@ class EngineOn<Cores::warp> {
 
   template <class Left>
   __forceinline__ void score_alone(Scores (&scores)[strips], const Left& held, u32 slot) const {
-    score(scores, held, slot, ~0U);
+    start_scoring<key_panels>(scores, held, slot, ~0U);
   }
 
-  template <class Left>
-  __forceinline__ void start_accumulating(Outputs (&outputs)[strips], Left& weights, u32 slot,
+  template <Panels panels, int count, class Left>
+  __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot,
                                           u32 /*live_keys*/) const {
     const u32 row = slot + (keeps_value_row ? value_row_ : value_row());
 #pragma unroll
     for (int piece = 0; piece < shape.key_pieces(); ++piece) {
 #pragma unroll
-      for (int step = 0; step < shape.value_steps(); ++step) {
+      for (int step = 0; step < count / 8; ++step) {
         u32 values[4];
         if constexpr (shape.dense_transposed) {
-          ptx::load_matrices(values, matrix_address<value_panels>(row, step, piece));
+          ptx::load_matrices(values, matrix_address<panels>(row, step, piece));
         } else {
-          ptx::load_matrices_transposed(values, matrix_address<value_panels>(row, piece, step));
+          ptx::load_matrices_transposed(values, matrix_address<panels>(row, piece, step));
         }
         multiply(outputs, step, weights, piece, values);
       }
     }
   }
 
-  static __forceinline__ void finish_accumulating(Outputs (&)[strips]) {}
+  template <int pending = 0, class... Results>
+  static __forceinline__ void finish(Results&...) {}
 
  private:
   template <class Result, class Left>

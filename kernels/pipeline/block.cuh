@@ -13,7 +13,12 @@ struct Use {
   u32 slot_free;
   u32 landed;
   u32 parity;
+  u32 side;
 
+  /// Of a strip of the slot, if the shape `has_places`.
+  __forceinline__ Place place(u32 strip) const {
+    return {ptx::load_shared_32(side + shape.places_offset() + strip * sizeof(Place))};
+  }
   __forceinline__ void wait() const { ptx::barrier_wait(landed, parity); }
   __forceinline__ void release() const { ptx::barrier_arrive(slot_free); }
 };
@@ -33,7 +38,7 @@ class EntryStream {
     const Entry entry{words.x, words.y};
     const LoadNumber load = cursor_.first_load + entry.load();
     return {entry, ptx::here(load.slot()), ptx::here(load.slot_free()), ptx::here(load.landed()),
-            ptx::here(load.landed_parity())};
+            ptx::here(load.landed_parity()), load.side()};
   }
 
   /// Follows turns to the next real entry. A turn comes back only at the end of the run.
@@ -72,14 +77,13 @@ class EntryStream {
 struct Seat {
   u32 warp;
   u32 first_strip;
-};
 
-template <class Engine, class Held>
-__forceinline__ void take_held(Held& held, const Use& hold, Seat seat) {
-  hold.wait();
-  Engine::read_held(held, hold.slot + hold.entry.payload * shape.held_bytes() + seat.first_strip * strip_bytes);
-  hold.release();
-}
+  /// Where the warp's first strip lies in a held load.
+  __forceinline__ u32 address_in(const Use& hold) const {
+    return hold.slot + hold.entry.payload * shape.held_bytes() + first_strip * strip_bytes;
+  }
+  __forceinline__ u32 strip_in(const Use& hold) const { return hold.entry.payload * shape.strips() + first_strip; }
+};
 
 /// A `Job` is one warp's share of a job. Its `step` returns the entry that follows, and its `Shared` is what the warp
 /// keeps from job to job.
@@ -107,6 +111,7 @@ __forceinline__ void run_block(const ProgramParameters& parameters) {
   if constexpr (hopper) {
     if (feed.use_tensor_maps && warp == shape.consumer_warps()) {
       if constexpr (shape.head_dim > 0) ptx::prefetch_tensor_map(feed.held.map);
+      if constexpr (shape.backward()) ptx::prefetch_tensor_map(feed.held_values.map);
       if constexpr (shape.head_dim > 0) ptx::prefetch_tensor_map(feed.keys.map);
       if constexpr (shape.value_dim > 0) ptx::prefetch_tensor_map(feed.values.map);
     }

@@ -7,6 +7,12 @@
 
 namespace ziggs {
 
+constexpr u32 all_rows = 0xffff;
+
+__forceinline__ Range real_tokens(const Range* ranges, u32 item) {
+  return shape.features.padding && ranges != nullptr ? ranges[item] : Range{0, 0x7fffffff};
+}
+
 /// A unit's first token in the tensors, and its first row in the slot's first panel.
 struct Unit {
   u32 item;
@@ -26,11 +32,22 @@ __forceinline__ void for_each_unit(const Feed& feed, const Origin& origin, LoadR
     const Place place{ptx::load_shared_32(list + index * sizeof(Place))};
     const u32 offset =
         held ? strip / shape.strips() * shape.held_bytes() + strip % shape.strips() * strip_bytes : strip * strip_bytes;
-    visit(
-        Unit{origin.item, held ? origin.first_head + place.head() : origin.kv_head, place.strip() * 16, slot + offset},
-        strip);
+    const u32 head = held ? origin.first_head + place.head()
+                          : origin.streamed_head + (shape.step == StepKind::key_gradients ? place.head() : 0);
+    visit(Unit{origin.item, head, place.strip() * 16, slot + offset}, strip);
   }
 }
+
+// Notes go with the queries.
+constexpr bool holds_notes = shape.step == StepKind::query_gradients;
+constexpr bool streams_notes = shape.step == StepKind::key_gradients;
+
+__forceinline__ const char* notes_of(const Feed& feed, const Unit& unit) {
+  return reinterpret_cast<const char*>(&feed.notes.at(unit.item, unit.head, unit.token / 16));
+}
+
+/// The backward pass has whole rows in its slots, whatever its slice.
+__forceinline__ u32 first_loaded_element(const Origin& origin) { return shape.backward() ? 0 : origin.first_element; }
 
 template <Panels panels>
 __forceinline__ void copy_boxes(const Operand& operand, const Unit& unit, u32 first_element, u32 barrier) {
@@ -43,19 +60,28 @@ __forceinline__ void copy_boxes(const Operand& operand, const Unit& unit, u32 fi
 
 __forceinline__ void load_by_tma(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load) {
   const u32 barrier = load.landed();
+  const auto copy_notes = [&](const Unit& unit, u32 strip, u32 count) {
+    ptx::copy_bulk(load.side() + strip * notes_bytes, notes_of(feed, unit), count * notes_bytes, barrier);
+  };
   if (shape.head_dim > 0 && record.held()) {
-    ptx::barrier_arrive_expecting(barrier, record.units() * feed.held_unit_strips * held_panels.count() * strip_bytes);
-    for_each_unit<true>(feed, origin, record, list, load.slot(),
-                        [&](const Unit& unit, u32) { copy_boxes<held_panels>(feed.held, unit, 0, barrier); });
+    constexpr u32 bytes_per_strip = shape.held_bytes() / shape.strips() + holds_notes * notes_bytes;
+    ptx::barrier_arrive_expecting(barrier, record.units() * feed.held_unit_strips * bytes_per_strip);
+    for_each_unit<true>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 strip) {
+      copy_boxes<held_panels>(feed.held, unit, 0, barrier);
+      copy_boxes<held_value_panels>(feed.held_values, unit, 0, barrier);
+      if constexpr (holds_notes) copy_notes(unit, strip, feed.held_unit_strips);
+    });
     return;
   }
-  ptx::barrier_arrive_expecting(barrier, key_panels.bytes() + value_panels.bytes());
-  for_each_unit<false>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32) {
+  ptx::barrier_arrive_expecting(
+      barrier, key_panels.bytes() + value_panels.bytes() + streams_notes * shape.key_pieces() * notes_bytes);
+  for_each_unit<false>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 strip) {
+    if constexpr (streams_notes) copy_notes(unit, strip, feed.streamed_unit_strips);
     copy_boxes<key_panels>(feed.keys, unit, 0, barrier);
     if constexpr (shape.dense_transposed) {
       ptx::copy_box(unit.to, feed.values.map, unit.token, origin.first_element, unit.head, unit.item, barrier);
     } else {
-      copy_boxes<value_panels>(feed.values, unit, origin.first_element, barrier);
+      copy_boxes<value_panels>(feed.values, unit, first_loaded_element(origin), barrier);
     }
   });
 }
@@ -85,13 +111,20 @@ __forceinline__ void copy_strip(const Rows& rows, const Unit& unit, u32 strip, u
 }
 
 __forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRecord record, u32 list,
-                                  LoadNumber load) {
-  constexpr u32 all_rows = 0xffff;
+                                  LoadNumber load, Range real) {
+  const auto copy_notes = [&](const Unit& unit, u32 first_strip, u32 strip) {
+    if (const u32 offset = ptx::lane() * 16; offset < notes_bytes) {
+      ptx::copy_async(load.side() + (first_strip + strip) * notes_bytes + offset,
+                      notes_of(feed, unit) + strip * notes_bytes + offset);
+    }
+  };
   if (shape.head_dim > 0 && record.held()) {
-    for_each_unit<true>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32) {
+    for_each_unit<true>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 first_strip) {
 #pragma unroll 1
       for (u32 strip = 0; strip < feed.held_unit_strips; ++strip) {
         copy_strip<held_panels>(feed.held.rows, unit, strip, 0, all_rows);
+        copy_strip<held_value_panels>(feed.held_values.rows, unit, strip, 0, all_rows);
+        if constexpr (holds_notes) copy_notes(unit, first_strip, strip);
       }
     });
   } else if constexpr (shape.dense_transposed) {
@@ -107,9 +140,11 @@ __forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRe
     for_each_unit<false>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 first_strip) {
 #pragma unroll 1
       for (u32 strip = 0; strip < (shape.key_pieces() > 1 ? feed.streamed_unit_strips : 1); ++strip) {
-        const u32 kept = record.dirty() ? ptx::load_shared_16(kept_keys + (first_strip + strip) * 2) : all_rows;
+        u32 kept = record.dirty() ? ptx::load_shared_16(kept_keys + (first_strip + strip) * 2) : all_rows;
+        if constexpr (shape.features.padding) kept &= real.within(unit.token / 16 + strip);
         copy_strip<key_panels>(feed.keys.rows, unit, strip, 0, kept);
-        copy_strip<value_panels>(feed.values.rows, unit, strip, origin.first_element, kept);
+        copy_strip<value_panels>(feed.values.rows, unit, strip, first_loaded_element(origin), kept);
+        if constexpr (streams_notes) copy_notes(unit, first_strip, strip);
       }
     });
   }
@@ -123,19 +158,35 @@ __forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRe
   ptx::barrier_arrive(load.landed());
 }
 
-__forceinline__ void fill_slot(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load) {
+/// Writes the place of each strip beside the slot, and says whether any streamed one has padding.
+__forceinline__ bool note_places(const Feed& feed, LoadRecord record, u32 list, LoadNumber load, Range real) {
+  const u32 strip = ptx::lane();
+  const u32 unit_strips = record.held() ? feed.held_unit_strips : feed.streamed_unit_strips;
+  const u32 unit = strip >> (__ffs(unit_strips) - 1);
+  const bool inside = unit < record.units();
+  const Place place{ptx::load_shared_32(list + (inside ? unit : 0) * sizeof(Place)) + (strip & (unit_strips - 1))};
+  if (inside) ptx::store_shared_32(load.side() + shape.places_offset() + strip * sizeof(Place), place.bits);
+  __syncwarp();
+  return shape.features.padding && !record.held() &&
+         __any_sync(ptx::all_lanes, inside && real.within(place.strip()) != all_rows);
+}
+
+__forceinline__ void fill_slot(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load,
+                               Range real) {
   load.wait_for_slot();
   ptx::barrier_discount(load.slot_free(), release_limit - record.releases());
+  const bool padded = shape.has_places() && note_places(feed, record, list, load, real);
   if constexpr (hopper) {
-    if (feed.use_tensor_maps && !record.dirty()) return load_by_tma(feed, origin, record, list, load);
+    if (feed.use_tensor_maps && !record.dirty() && !padded) return load_by_tma(feed, origin, record, list, load);
   }
-  load_by_warp(feed, origin, record, list, load);
+  load_by_warp(feed, origin, record, list, load, real);
 }
 
 __forceinline__ void run_loader(const Feed& feed, u32 loader) {
   PageCursor cursor;
   for (cursor.open(); !cursor.at_end(); cursor.turn()) {
     const Origin origin = cursor.origin();
+    const Range real = real_tokens(feed.streamed_ranges, origin.item);
     const u32 page = cursor.page.records();
     const u32 lane = ptx::lane();
     const bool owned = (lane < cursor.loads()) & ((cursor.first_load + lane).index() % loader_warps == loader);
@@ -143,7 +194,7 @@ __forceinline__ void run_loader(const Feed& feed, u32 loader) {
     for (u32 todo = __ballot_sync(ptx::all_lanes, owned); todo != 0; todo &= todo - 1) {
       const int index = __ffs(todo) - 1;
       const LoadRecord record{ptx::load_shared_32(page + loads_offset(shape) + index * sizeof(LoadRecord))};
-      fill_slot(feed, origin, record, page + record.list_offset(), cursor.first_load + index);
+      fill_slot(feed, origin, record, page + record.list_offset(), cursor.first_load + index, real);
     }
   }
   ptx::wait_for_copies();

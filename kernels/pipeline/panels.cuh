@@ -29,6 +29,7 @@ struct Panels {
 constexpr u32 strip_bytes = 16 * panel_row_bytes;
 
 constexpr Panels held_panels{0, shape.rows, shape.head_dim};
+constexpr Panels held_value_panels{held_panels.bytes(), shape.rows, shape.backward() ? shape.value_dim : 0};
 constexpr Panels key_panels{0, shape.keys, shape.head_dim};
 constexpr Panels value_panels = shape.dense_transposed
                                     ? Panels{0, shape.value_dim, shape.keys, (shape.keys * element_bytes)}

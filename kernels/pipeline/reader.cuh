@@ -23,9 +23,9 @@ __forceinline__ void run_reader(const Feed& feed, Stretch stretch) {
   PageNumber page;
   for (u32 node = blockIdx.x;; stretch = feed.work[node].stretch) {
 #pragma unroll 1
-    for (u32 index = stretch.first_page; index < stretch.first_page + stretch.pages; ++index, ++page.value) {
+    for (; stretch.pages > 0; --stretch.pages, stretch.first_page += shape.page_bytes(), ++page.value) {
       ptx::barrier_wait(page.free(), page.parity() ^ 1);
-      copy_page(page, &feed.work[node].origin, feed.pages + u64{index} * shape.page_bytes());
+      copy_page(page, &feed.work[node].origin, reinterpret_cast<const char*>(stretch.first_page));
       ptx::barrier_arrive(page.ready());
     }
     node = stretch.next;

@@ -43,6 +43,7 @@ struct LoadNumber {
   __forceinline__ LoadNumber operator+(int loads) const { return {value + loads}; }
   __forceinline__ u32 index() const { return value % shape.slots; }
   __forceinline__ u32 slot() const { return shared_address(0) + index() * shape.slot_bytes(); }
+  __forceinline__ u32 side() const { return shared_address(shape.sides_offset()) + index() * shape.side_bytes(); }
   __forceinline__ u32 slot_free() const { return shared_address(shape.slot_free_offset()) + index() * 8; }
   __forceinline__ u32 landed() const {
     return shared_address(shape.landed_offset()) + value % shape.landed_barriers() * 8;

@@ -50,6 +50,9 @@ __forceinline__ void barrier_wait(u32 barrier, u32 parity) {
   }
 }
 
+/// Waits for a warpgroup. Each needs a number of its own, from 1 to 15.
+__forceinline__ void warpgroup_sync(u32 number) { asm volatile("bar.sync %0, 128;" ::"r"(number) : "memory"); }
+
 /// Orders ordinary accesses to shared memory before those of TMA and `wgmma`.
 __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -6,6 +6,8 @@
 
 namespace ziggs::ptx {
 
+constexpr float log2_e = 1.4426950408889634F;
+
 __forceinline__ float minus_infinity() { return __int_as_float(0xff800000); }
 
 __forceinline__ float exp2(float x) {
@@ -24,6 +26,11 @@ __forceinline__ float reciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
+}
+
+/// `tanh.approx` is off by 2^-11, which a cap would magnify.
+__forceinline__ float tanh(float x) {
+  return element_bytes == 4 ? tanhf(x) : fmaf(-2, reciprocal(1 + exp2(2 * log2_e * x)), 1);
 }
 
 /// Rounds two values to the 16-bit type.
@@ -55,6 +62,12 @@ struct Storage<4> {
 using Element = Storage<element_bytes>::Type;
 
 __forceinline__ float widen(float element) { return element; }
+
+__forceinline__ float2 widen_pair(const u16* elements) {
+  const u32 bits = *reinterpret_cast<const u32*>(elements);
+  return {widen(static_cast<u16>(bits)), widen(static_cast<u16>(bits >> 16))};
+}
+__forceinline__ float2 widen_pair(const float* elements) { return *reinterpret_cast<const float2*>(elements); }
 
 __forceinline__ void narrow(u16& element, float value) { element = pack(value, 0); }
 __forceinline__ void narrow(float& element, float value) { element = value; }

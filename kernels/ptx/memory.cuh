@@ -59,6 +59,17 @@ __forceinline__ void store_shared_32(u32 address, u32 value) {
   asm volatile("st.shared.u32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
 }
 
+__forceinline__ void store_shared_128(u32 address, uint4 value) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x), "r"(value.y), "r"(value.z),
+               "r"(value.w)
+               : "memory");
+}
+
+__forceinline__ float4 load_shared_floats(u32 address) {
+  const uint4 bits = load_shared_128(address);
+  return {__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w)};
+}
+
 /// Copies 16 bytes, or writes 16 zeros and reads nothing.
 __forceinline__ void copy_async(u32 to, const void* from, bool read = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read ? 16 : 0) : "memory");
@@ -97,6 +108,14 @@ __forceinline__ void copy_box(u32 to, const TensorMap& map, u32 element, u32 tok
   asm volatile(ZIGGS_IN_ONE_LANE("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                                  " [%0], [%1, {%2, %3, %4, %5}], [%6];")::"r"(to),
                "l"(&map), "r"(element), "r"(token), "r"(head), "r"(item), "r"(barrier)
+               : "memory");
+}
+
+/// Copies a run of whole 16-byte chunks by TMA, once for the warp.
+__forceinline__ void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile(ZIGGS_IN_ONE_LANE(
+                   "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];")::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
                : "memory");
 }
 

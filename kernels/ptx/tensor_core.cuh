@@ -39,14 +39,15 @@ __forceinline__ u64 describe_panels(u32 address, u32 panel_bytes) {
 #define ZIGGS_SUMS_48(c, s) ZIGGS_SUMS_32(c, s), ZIGGS_SUMS_16(c, (s) + 16)
 #define ZIGGS_SUMS_64(c, s) ZIGGS_SUMS_32(c, s), ZIGGS_SUMS_32(c, (s) + 16)
 #define ZIGGS_SUMS_128(c, s) ZIGGS_SUMS_64(c, s), ZIGGS_SUMS_64(c, (s) + 32)
-#define ZIGGS_WGMMA_AS(n, c, inputs)                                                               \
+#define ZIGGS_WGMMA_AS(n, c, inputs, ...)                                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." ZIGGS_ELEMENT "." ZIGGS_ELEMENT   \
                " {" ZIGGS_NAMES_##n "}, " inputs ";"                                               \
                : ZIGGS_SUMS_##n(c, sums)                                                           \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{add}), "n"(int{b_by_rows}))
-#define ZIGGS_WGMMA(n, inputs)                            \
-  if constexpr (columns == n && add) ZIGGS_WGMMA_AS(n, "+f", inputs); \
-  if constexpr (columns == n && !add) ZIGGS_WGMMA_AS(n, "=f", inputs)
+               : __VA_ARGS__, "l"(b), "n"(int{add}), "n"(int{b_by_rows}))
+#define ZIGGS_WGMMA_OF(n, inputs, ...)                                             \
+  if constexpr (columns == n && add) ZIGGS_WGMMA_AS(n, "+f", inputs, __VA_ARGS__); \
+  if constexpr (columns == n && !add) ZIGGS_WGMMA_AS(n, "=f", inputs, __VA_ARGS__)
+#define ZIGGS_WGMMA(n, inputs) ZIGGS_WGMMA_OF(n, inputs, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 // clang-format on
 
 /// Starts sums (64 x columns) = or += a (64 x 16) times b (16 x columns), across a warpgroup. The panels of b hold its
@@ -59,6 +60,14 @@ __forceinline__ void wgmma(float* sums, const u32* a, u64 b) {
   ZIGGS_WGMMA(48, "{%24, %25, %26, %27}, %28, %29, 1, 1, %30");
   ZIGGS_WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38");
   ZIGGS_WGMMA(128, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70");
+}
+
+/// The same, with the rows of a in panels.
+template <int columns, bool add, bool b_by_rows>
+__forceinline__ void wgmma(float* sums, u64 a, u64 b) {
+  static_assert(columns == 64 || columns == 128);
+  ZIGGS_WGMMA_OF(64, "%32, %33, %34, 1, 1, 0, %35", "l"(a));
+  ZIGGS_WGMMA_OF(128, "%64, %65, %66, 1, 1, 0, %67", "l"(a));
 }
 
 /// Keeps the compiler from moving accesses to these registers across a `wgmma` fence or wait.
@@ -76,6 +85,10 @@ __forceinline__ void pin(u32 (&registers)[count]) {
 
 __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-__forceinline__ void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+/// Waits for all committed groups but the latest few.
+template <int pending = 0>
+__forceinline__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
 
 }  // namespace ziggs::ptx

@@ -1,7 +1,7 @@
 // Fused attention, forward. Consumers hold queries in registers, and keys with their values stream through the slots.
 #pragma once
 
-#include "kernels/pipeline/block.cuh"
+#include "kernels/steps/options.cuh"
 #include "kernels/steps/output.cuh"
 #include "kernels/steps/running_softmax.cuh"
 #include "kernels/steps/token_mask.cuh"
@@ -15,10 +15,13 @@ class AttentionJob {
     Engine engine;
   };
 
-  __forceinline__ AttentionJob(const ProgramParameters& parameters, const Shared& shared, const EntryStream&,
+  __forceinline__ AttentionJob(const ProgramParameters& parameters, const Shared& shared, const EntryStream& entries,
                                const Use& hold)
       : parameters_(parameters), engine_(shared.engine), first_strip_(shared.seat.first_strip) {
-    take_held<Engine>(queries_, hold, shared.seat);
+    hold.wait();
+    Engine::read_held<held_panels>(queries_, shared.seat.address_in(hold));
+    options_.begin(parameters, entries, hold, shared.seat);
+    hold.release();
     if (const int sign = parameters_.output.scale_sign; sign <= 0) {
 #pragma unroll
       for (int pair = 0; pair < strips * 4 * shape.head_steps(); ++pair) {
@@ -35,10 +38,19 @@ class AttentionJob {
     Weights weights;
     StepWeights trial[strips];
     use.wait();
-    engine_.score(scores, queries_, use.slot, ~0U);
+    const StepOptions options(parameters_.options, options_, use);
+    if (options.all_padding()) return use.release(), entries.fetch();
+    engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
+    Engine::finish(scores);
 #pragma unroll 1
     for (bool raise = first;; raise = true) {
-      if (use.entry.masked()) mask(scores, use.entry, tokens);
+      if constexpr (shape.features.change_scores()) {
+        for_each_score([&](int strip, int element) {
+          scores[strip][element] = options.score(options.capped(scores[strip][element]), strip, element, 0);
+        });
+      }
+      if (use.entry.masked()) tokens.fill_dead(scores, ptx::minus_infinity(), use.entry, first_strip_);
+      options.fill_padding(scores, ptx::minus_infinity());
       bool too_large = false;
 #pragma unroll
       for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], scale);
@@ -50,7 +62,8 @@ class AttentionJob {
       }
 #pragma unroll
       for (int strip = 0; strip < strips; ++strip) {
-        trial[strip].exponentiate(weights[strip], scores[strip], scale);
+        trial[strip].exponentiate(weights[strip], scores[strip], scale,
+                                  [&](int element) { return options.kept(strip, element); });
         too_large |= trial[strip].too_large();
       }
       if (__builtin_expect(!__any_sync(ptx::all_lanes, too_large && !raise), true)) break;
@@ -59,9 +72,9 @@ class AttentionJob {
     }
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) trial[strip].add_to(softmax_[strip]);
-    engine_.start_accumulating(outputs_, weights, use.slot, ~0U);
+    engine_.start_accumulating<value_panels>(outputs_, weights, use.slot, ~0U);
     const Use next = entries.fetch();
-    engine_.finish_accumulating(outputs_);
+    Engine::finish(outputs_);
     use.release();
     return next;
   }
@@ -76,50 +89,36 @@ class AttentionJob {
           destination,
           {finish_row(origin, destination, softmax_[strip], 0), finish_row(origin, destination, softmax_[strip], 1)}};
     }
-    store_job(parameters_.output, origin, results, outputs_);
+    store_job(parameters_.output, parameters_.output.out, origin, results, outputs_);
   }
 
  private:
   static __forceinline__ u32 negated(u32 pair) { return pair ^ 0x80008000; }
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
 
-  /// Sets the scores of dead pairs to minus infinity, whatever they hold.
-  __forceinline__ void mask(Scores (&scores)[strips], Entry entry, const TokenMask& tokens) const {
-    if (entry.token_mask() != 0) return tokens.fill_dead(scores, ptx::minus_infinity());
-    const u32 live_pieces = entry.payload >> 8 * first_strip_;
-#pragma unroll
-    for (int strip = 0; strip < strips; ++strip) {
-#pragma unroll
-      for (int element = 0; element < 8 * shape.key_pieces(); ++element) {
-        if ((live_pieces >> (8 * strip + element / 8) & 1) == 0) scores[strip][element] = ptx::minus_infinity();
-      }
-    }
-  }
-
   /// Writes the statistics of one of the lane's two rows.
   __forceinline__ Finish finish_row(const Origin& origin, Destination destination, const RunningSoftmax& softmax,
                                     int half) const {
     const Output& output = parameters_.output;
-    float sum = softmax.sum[half];
-    sum += __shfl_xor_sync(ptx::all_lanes, sum, 1);
-    sum += __shfl_xor_sync(ptx::all_lanes, sum, 2);
+    const float sum = quad_sum(softmax.sum[half]);
     const u32 row = fragment_row(ptx::lane(), 2 * half);
     const u32 query = destination.place.strip() * 16 + row;
     const bool leads = ptx::lane() % 4 == 0;
     if (destination.partial != no_partial) {
       const Partial partial(output, origin.first_partial + destination.partial);
       if (leads) partial.statistics(row) = {softmax.reference[half], sum};
-    } else if (leads && query < output.held_tokens && origin.first_element == 0) {
-      store_log_sum_exp(output, origin.item, origin.first_head + destination.place.head(), query,
-                        softmax.reference[half], sum);
+      return {};
     }
-    return {.factor = normaliser(sum)};
+    return finish_softmax(output, parameters_.options,
+                          {origin.item, origin.first_head + destination.place.head(), query}, softmax.reference[half],
+                          sum, leads && query < output.held_tokens && origin.first_element == 0);
   }
 
   const ProgramParameters& parameters_;
   const Engine& engine_;
   u32 first_strip_;
-  Held queries_;
+  JobOptions options_;
+  Held<held_panels> queries_;
   Outputs outputs_[strips] = {};
   RunningSoftmax softmax_[strips];
 };

@@ -2,24 +2,26 @@
 #pragma once
 
 #include "kernels/ptx/warp.cuh"
-#include "kernels/steps/output.cuh"
+#include "kernels/steps/peaks.cuh"
 
 namespace ziggs {
 
 extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const MergeParameters parameters) {
   constexpr bool attention = shape.step == StepKind::attention;
-  constexpr u32 blocks_per_strip = merge_blocks_per_strip(shape.value_dim);
+  constexpr bool has_statistics = attention || shape.step == StepKind::query_gradients;
+  constexpr u32 blocks_per_strip = merge_blocks_per_strip(shape);
   constexpr u32 batch = 8;  // Partials that are read at once, since the time here is all latency.
   const Output& output = parameters.output;
   const Merge merge = parameters.merges[blockIdx.x / blocks_per_strip];
   const u32 element = (blockIdx.x % blocks_per_strip * merge_threads + threadIdx.x) * 4;
-  const u32 row = element / shape.value_dim;
-  const u32 column = element % shape.value_dim;
+  const u32 row = element / shape.sums();
+  const u32 column = element % shape.sums();
   const u32 token = merge.strip * 16 + row;
   ptx::wait_for_prior_launch();
   if (row >= 16 || token >= output.held_tokens) return;
 
-  float reference = ptx::minus_infinity();
+  // The queries' pass of backward has the sum of its scores' gradients in the place of the reference.
+  float reference = attention ? ptx::minus_infinity() : 0;
   float sum = 0;
   float4 total{};
   for (u32 first = 0; first < merge.partials; first += batch) {
@@ -28,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
 #pragma unroll
     for (u32 index = 0; index < batch; ++index) {
       const Partial partial(output, merge.first_partial + min(first + index, merge.partials - 1));
-      statistics[index] = attention ? partial.statistics(row) : float2{};
+      statistics[index] = has_statistics ? partial.statistics(row) : float2{};
       outputs[index] = *reinterpret_cast<const float4*>(partial.outputs(row) + column);
     }
 #pragma unroll
@@ -38,24 +40,37 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
       const float kept = attention ? ptx::exp2((reference - raised) * output.scale_log2) : 1;
       const float added = attention ? ptx::exp2((statistics[index].x - raised) * output.scale_log2) : 1;
       const float4 part = outputs[index];
-      reference = raised;
+      reference = attention ? raised : reference + statistics[index].x;
       sum = sum * kept + statistics[index].y * added;
       total = {total.x * kept + part.x * added, total.y * kept + part.y * added, total.z * kept + part.z * added,
                total.w * kept + part.w * added};
     }
   }
 
-  const Finish finish = attention ? Finish{.factor = normaliser(sum)} : finish_with_bias(output, token);
-  const float results[4] = {finish(total.x), finish(total.y), finish(total.z), finish(total.w)};
+  const bool over_keys = shape.backward() && static_cast<int>(column) >= shape.value_sums();
+  const Rows& out = over_keys ? output.key_out : output.out;
+  const u32 first = merge.first_element + column - (over_keys ? shape.value_sums() : 0);
+  const RowAt held{merge.item, merge.head, token};
+  float sums[4] = {total.x, total.y, total.z, total.w};
+  Finish finish{.factor = over_keys ? output.key_factor : output.factor};
+  if constexpr (attention) {
+    finish = finish_softmax(output, parameters.options, held, reference, sum, first == 0);
+  } else if constexpr (shape.step == StepKind::query_gradients) {
+    const QueryPass& pass = parameters.query_pass;
+    const Notes& notes = pass.estimates.at(merge.item, merge.head, merge.strip);
+    const QuerySums query{notes.offsets[Notes::index(row)], notes.centres[Notes::index(row)], sum, reference};
+    const QueryFinish end(output, parameters.options, pass, held, query, true, first == 0);
+    end.add_peak(sums[0], sums[1], first);
+    end.add_peak(sums[2], sums[3], first + 2);
+    finish = end.finish;
+  } else if constexpr (!shape.attends()) {
+    finish = finish_with_bias(output, token);
+  }
 #pragma unroll
   for (u32 index = 0; index < 4; ++index) {
-    const u32 feature = merge.first_element + column + index;
-    const auto [at, within] = shape.dense_transposed ? uint2{feature, token} : uint2{token, feature};
-    if (at >= output.out.tokens || within >= output.out.dim) break;
-    ptx::narrow(reinterpret_cast<ptx::Element*>(output.out.at(merge.item, merge.head, at))[within], results[index]);
-  }
-  if (attention && merge.first_element + column == 0) {
-    store_log_sum_exp(output, merge.item, merge.head, token, reference, sum);
+    const auto [at, within] = shape.dense_transposed ? uint2{first + index, token} : uint2{token, first + index};
+    if (at >= out.tokens || within >= out.dim) break;
+    ptx::narrow(reinterpret_cast<ptx::Element*>(out.at(merge.item, merge.head, at))[within], finish(sums[index]));
   }
 }
 

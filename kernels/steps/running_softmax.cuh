@@ -59,14 +59,17 @@ struct StepWeights {
     }
   }
 
-  __forceinline__ void exponentiate(Fragment<shape.key_pieces()>& weights, const Scores& scores, float scale) {
+  /// A weight that is not `kept` still counts in its row's sum.
+  template <class Kept>
+  __forceinline__ void exponentiate(Fragment<shape.key_pieces()>& weights, const Scores& scores, float scale,
+                                    Kept kept) {
     sums[0] = sums[1] = -0.0F;
 #pragma unroll
     for (int pair = 0; pair < 4 * shape.key_pieces(); ++pair) {
       const float low = ptx::exp2(fmaf(scores[2 * pair], scale, -offsets[pair % 2]));
       const float high = ptx::exp2(fmaf(scores[2 * pair + 1], scale, -offsets[pair % 2]));
       sums[pair % 2] += low + high;
-      set_pair(weights[pair], low, high);
+      set_pair(weights[pair], kept(2 * pair) ? low : 0, kept(2 * pair + 1) ? high : 0);
     }
   }
 

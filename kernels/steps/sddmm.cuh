@@ -15,14 +15,17 @@ class SddmmJob {
   __forceinline__ SddmmJob(const ProgramParameters& parameters, const Shared& shared, const EntryStream& entries,
                            const Use& hold)
       : parameters_(parameters), shared_(shared), blocks_(pool_blocks<Result>(parameters.sparse, entries.origin())) {
-    take_held<Engine>(held_, hold, shared.seat);
+    hold.wait();
+    Engine::read_held<held_panels>(held_, shared.seat.address_in(hold));
+    hold.release();
   }
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool /*first*/) {
     const TokenMask tokens(parameters_.token_masks, use.entry, shared_.seat.first_strip);
     Scores scores[strips];
     use.wait();
-    shared_.engine.score(scores, held_, use.slot, tokens.live_keys());
+    shared_.engine.start_scoring<key_panels>(scores, held_, use.slot, tokens.live_keys());
+    Engine::finish(scores);
     use.release();
     if (const float scale = parameters_.sparse.scale; scale != 1) {
 #pragma unroll
@@ -75,7 +78,7 @@ class SddmmJob {
   const ProgramParameters& parameters_;
   const Shared& shared_;
   Result* blocks_;
-  Held held_;
+  Held<held_panels> held_;
 };
 
 /// No step visits a dead piece of a live block. `places` count elements. A thread zeroes 16 bytes.

@@ -39,9 +39,9 @@ class SpmmJob {
       if (use.entry.token_mask() != 0) zero_dead(weights, tokens);
     }
     use.wait();
-    shared_.engine.start_accumulating(outputs_, weights, use.slot, tokens.live_keys());
+    shared_.engine.start_accumulating<value_panels>(outputs_, weights, use.slot, tokens.live_keys());
     const Use next = entries.fetch();
-    shared_.engine.finish_accumulating(outputs_);
+    Engine::finish(outputs_);
     use.release();
     return next;
   }
@@ -55,7 +55,7 @@ class SpmmJob {
       const u32 row = destination.place.strip() * 16 + fragment_row(ptx::lane(), 0);
       results[strip] = {destination, {finish_with_bias(output, row), finish_with_bias(output, row + 8)}};
     }
-    store_job(output, entries.origin(), results, outputs_);
+    store_job(output, output.out, entries.origin(), results, outputs_);
   }
 
  private:
@@ -63,7 +63,9 @@ class SpmmJob {
   static __forceinline__ void insert(u32& pair, int high, u16 element) {
     pair = high != 0 ? pair | u32{element} << 16 : element;
   }
-  static __forceinline__ void insert(float2& pair, int high, float element) { (high != 0 ? pair.y : pair.x) = element; }
+  static __forceinline__ void insert(float2& pair, int high, ptx::Element element) {
+    (high != 0 ? pair.y : pair.x) = ptx::widen(element);
+  }
 
   static __forceinline__ void keep(u32& pair, bool low, bool high) {
     pair &= (low ? 0xffffU : 0) | (high ? 0xffff0000U : 0);

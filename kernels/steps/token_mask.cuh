@@ -31,6 +31,19 @@ class TokenMask {
     }
   }
 
+  /// The same for a step of attention, which has no token mask if its live pieces are all full.
+  __forceinline__ void fill_dead(Scores (&scores)[strips], float value, Entry entry, u32 first_strip) const {
+    if (entry.token_mask() != 0) return fill_dead(scores, value);
+    const u32 live_pieces = entry.payload >> 8 * first_strip;
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip) {
+#pragma unroll
+      for (int element = 0; element < 8 * shape.key_pieces(); ++element) {
+        if ((live_pieces >> (8 * strip + element / 8) & 1) == 0) scores[strip][element] = value;
+      }
+    }
+  }
+
   /// A bit for each key that any of the warp's rows uses. Only the scalar engine gains by skipping the others, and only
   /// where blocks are small.
   __forceinline__ u32 live_keys() const {

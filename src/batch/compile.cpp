@@ -76,14 +76,15 @@ BatchCompiler::BatchCompiler(const BatchOptions& options, CompileMode mode)
 Outcome BatchCompiler::compile(const Input& input, Operation operation) {
   ++attempted_;
   const Pattern pattern = load_pattern(input.path, options_->pattern);
+  const Goal goal =
+      about_file(input.path, [&] { return make_goal(operation, pattern.problem, pattern.mask.shape(), target_); });
   Work work{.name = input.name,
             .path = output_.schedule_path(input.name),
             .pattern = pattern,
             .existing = output_.read(input.name),
             .source = input.path,
-            .goal = about_file(input.path,
-                               [&] { return make_goal(operation, pattern.problem, pattern.mask.shape(), target_); }),
-            .held = held_rows_mask(operation, pattern.mask)};
+            .goal = goal,
+            .held = about_file(input.path, [&] { return held_rows_mask(operation, goal.problem, pattern.mask); })};
   // Not in the list above: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
   work.wanted = {.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens};
   const StoredProgram* stored =

@@ -33,7 +33,7 @@ inline constexpr auto place_of = [](const StoredProgram& stored) {
   const Program& program = stored.program;
   const Problem& problem = program.problem;
   return std::tuple(program.operation, program.gpu, problem.batch, problem.heads, problem.kv_heads, problem.head_dim,
-                    problem.value_dim, problem.dtype);
+                    problem.value_dim, problem.dtype, problem.streamed_heads);
 };
 
 /// The file's program for this operation, GPU and problem, or null.

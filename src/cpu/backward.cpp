@@ -10,97 +10,122 @@
 namespace ziggs {
 namespace {
 
-/// The gradients of one key/value head of one batch item, and of its query heads, in fp32.
-class HeadGradients {
+/// One step of either pass. Its matrices have a row for each query.
+struct Step {
+  std::span<const SlotStrip> key_strips;
+  std::vector<int64_t> rows;  ///< Among the group's queries, or -1 for a query that has no live pair here.
+  Matrix queries;
+  Matrix to_out;
+  Matrix keys;
+  StepScores scores;
+  Matrix weights;  ///< Before the notes' factors.
+  Matrix to_weights;
+};
+
+/// A pass over one key/value head of one batch item and its group of query heads, in fp32.
+class HeadPass {
  public:
-  HeadGradients(const Records& records, const Operands& operands, int64_t item, int64_t kv_head)
+  HeadPass(const Records& records, const Operands& operands, int64_t item, int64_t kv_head,
+           std::span<const Work* const> tasks)
       : records_(records),
         operands_(operands),
-        gradients_(*operands.gradients),
+        gradients_(operands.gradients),
+        tasks_(tasks),
         item_(item),
         kv_head_(kv_head),
         group_(operands.held.shape[1] / operands.keys.shape[1]),
         queries_(operands.held.shape[2]),
-        q_(Matrix::Zero(group_ * queries_, operands.held.shape[3])),
-        k_(Matrix::Zero(operands.keys.shape[2], operands.keys.shape[3])),
-        v_(Matrix::Zero(operands.values.shape[2], operands.values.shape[3])),
-        first_row_((item * operands.held.shape[1] + kv_head * group_) * queries_),
-        sums_(q_.rows()) {}
-
-  /// The first pass sums each row's weights and their gradients. The output times its gradient would give that sum too,
-  /// but once the output is rounded, a row with one large weight misses the error bound.
-  void add_tasks(std::span<const Work* const> tasks) {
-    for_each_step(tasks, [&](Step& step) { add_sums(step); });
-    for (int64_t row = 0; row < q_.rows(); ++row) {
-      RowSums& sums = sums_[row];
-      sums.weights += sink_weight(row);
-      if (sums.weights == 0) continue;
-      sums.offset /= sums.weights;
-      if (gradients_.log_sum_exp != nullptr) sums.offset -= gradients_.log_sum_exp[first_row_ + row];
-    }
-    for_each_step(tasks, [&](Step& step) { add_gradients(step); });
-  }
+        first_row_((item * operands.held.shape[1] + kv_head * group_) * queries_) {}
 
   /// Also adds each query head's share of the sink logits' gradient to `sinks`, which is [batch, heads].
-  void store(std::span<double> sinks) const {
-    for (int64_t key = 0; key < k_.rows(); ++key) {
-      write_row(gradients_.k, item_, kv_head_, key, row_of(k_, key));
-      write_row(gradients_.v, item_, kv_head_, key, row_of(v_, key));
-    }
-    for (int64_t row = 0; row < q_.rows(); ++row) {
-      write_row(gradients_.q, item_, head_of(row), row % queries_, row_of(q_, row));
-      if (const double weight = sink_weight(row); weight != 0) {
-        sinks[(first_row_ + row) / queries_] -= weight / sums_[row].weights * sums_[row].offset;
+  void run_for_queries(std::span<double> sinks) const {
+    write_notes(sinks);
+    Matrix sums = Matrix::Zero(group_ * queries_, operands_.held.shape[3]);
+    for_each_step([&](Step& step) {
+      const Matrix to_queries = to_products(step) * step.keys;
+      for (int64_t row = 0; row < to_queries.rows(); ++row) {
+        if (step.rows[row] >= 0) sums.row(step.rows[row]) += to_queries.row(row);
       }
+    });
+    for (int64_t row = 0; row < sums.rows(); ++row) {
+      write_row(gradients_.q, item_, head_of(row), row % queries_, row_of(sums, row));
+    }
+  }
+
+  void run_for_keys() const {
+    Matrix key_sums = Matrix::Zero(operands_.keys.shape[2], operands_.keys.shape[3]);
+    Matrix value_sums = Matrix::Zero(key_sums.rows(), operands_.values.shape[3]);
+    for_each_step([&](Step& step) {
+      const Matrix to_keys = to_products(step).transpose() * step.queries;
+      const Matrix to_values = step.weights.transpose() * step.to_out;
+      for (int64_t row = 0; row < to_keys.rows(); ++row) {
+        const int64_t key = token_at(step.key_strips, row);
+        if (key >= key_sums.rows()) continue;
+        key_sums.row(key) += to_keys.row(row);
+        value_sums.row(key) += to_values.row(row);
+      }
+    });
+    for (int64_t key = 0; key < key_sums.rows(); ++key) {
+      write_row(gradients_.k, item_, kv_head_, key, row_of(key_sums, key));
+      write_row(gradients_.v, item_, kv_head_, key, row_of(value_sums, key));
     }
   }
 
  private:
-  struct RowSums {
-    double weights = 0;  ///< 1, but for the rounding of the log-sum-exp.
-    double offset = 0;   ///< What the softmax takes off the gradient of each weight.
-  };
-
-  struct Step {
-    std::span<const SlotStrip> streamed;
-    std::vector<int64_t> rows;  ///< Of `q_`, or -1 for a held row that has no live pair here.
-    Matrix queries;
-    Matrix to_out;
-    Matrix keys;
-    StepScores scores;
-    Matrix weights;
-    Matrix to_weights;
-  };
-
   [[nodiscard]] int64_t head_of(int64_t row) const { return kv_head_ * group_ + row / queries_; }
+  [[nodiscard]] QueryNotes notes_of(int64_t row) const { return {operands_, item_, head_of(row), row % queries_}; }
 
-  [[nodiscard]] double sink_weight(int64_t row) const {
+  /// Where a GPU estimates the centres and then corrects them, this takes a sweep of its own.
+  void write_notes(std::span<double> sinks) const {
+    std::vector<double> weights(group_ * queries_);
+    std::vector<double> centres(weights.size());
+    for_each_step([&](const Step& step) {
+      for (int64_t row = 0; row < step.weights.rows(); ++row) {
+        for (int64_t column = 0; step.rows[row] >= 0 && column < step.weights.cols(); ++column) {
+          const double weight = step.weights(row, column);
+          weights[step.rows[row]] += weight;
+          centres[step.rows[row]] += weight * step.to_weights(row, column);
+        }
+      }
+    });
     const float* logits = operands_.options.sink_logits;
-    const float total = operands_.log_sum_exp[first_row_ + row];
-    return logits == nullptr || total == -INFINITY ? 0 : std::exp(logits[head_of(row)] - total);
+    for (int64_t row = 0; row < std::ssize(weights); ++row) {
+      const float total = operands_.log_sum_exp[first_row_ + row];
+      if (total == -INFINITY) continue;
+      const double sink = logits == nullptr ? 0 : std::exp(logits[head_of(row)] - total);
+      const double factor = 1 / (weights[row] + sink);
+      const double wanted = gradients_.log_sum_exp == nullptr ? 0 : gradients_.log_sum_exp[first_row_ + row];
+      const QueryNotes notes = notes_of(row);
+      notes.centre = static_cast<float>(centres[row] * factor - wanted);
+      notes.factor = static_cast<float>(factor);
+      sinks[(first_row_ + row) / queries_] -= sink * factor * notes.centre;
+    }
   }
 
-  void for_each_step(std::span<const Work* const> tasks, const std::function<void(Step&)>& visit) const {
-    for (const Work* work : tasks) {
-      const ReplayedTask task = replay_task(records_, {work->stretch.first_page, work->stretch.pages});
+  void for_each_step(const std::function<void(Step&)>& visit) const {
+    const bool holds_keys = records_.shape.step == StepKind::key_gradients;
+    for (const Work* work : tasks_) {
+      const ReplayedTask task = replay_task(records_, work->stretch);
+      const uint32_t first_head = holds_keys ? work->origin.streamed_head : work->origin.first_head;
       for (const ReplayedJob& job : task.jobs) {
-        const Matrix queries = load_slot(operands_.held, item_, work->origin.first_head, job.held);
-        const Matrix to_out = load_slot(gradients_.out, item_, work->origin.first_head, job.held);
         for (const ReplayedStep& replayed : job.steps) {
-          Step step = make_step(work->origin, job, task.loads[replayed.load], replayed.entry, queries, to_out);
+          const auto& streamed = task.loads[replayed.load];
+          Step step = make_step(work->origin, first_head, holds_keys ? streamed : job.held,
+                                holds_keys ? job.held : streamed, replayed.entry);
           visit(step);
         }
       }
     }
   }
 
-  [[nodiscard]] Step make_step(const Origin& origin, const ReplayedJob& job, std::span<const SlotStrip> streamed,
-                               Entry entry, const Matrix& queries, const Matrix& to_out) const {
+  [[nodiscard]] Step make_step(const Origin& origin, uint32_t first_head, std::span<const SlotStrip> query_strips,
+                               std::span<const SlotStrip> key_strips, Entry entry) const {
     const TokenRange* ranges = operands_.options.key_ranges;
-    const Matrix keys = load_slot(operands_.keys, item_, kv_head_, streamed, ranges);
-    Step step{streamed, std::vector<int64_t>(queries.rows(), -1),
-              queries,  to_out,
-              keys,     StepScores(records_, operands_, origin, job, streamed, entry, queries, keys)};
+    const Matrix queries = load_slot(operands_.held, item_, first_head, query_strips);
+    const Matrix keys = load_slot(operands_.keys, item_, kv_head_, key_strips, ranges);
+    Step step{key_strips, std::vector<int64_t>(queries.rows(), -1),
+              queries,    load_slot(gradients_.out, item_, first_head, query_strips),
+              keys,       StepScores(records_, operands_, origin, query_strips, key_strips, entry, queries, keys)};
     const Matrix& scores = step.scores.scores;
     step.weights.setZero(scores.rows(), scores.cols());
     for (int64_t row = 0; row < scores.rows(); ++row) {
@@ -110,86 +135,66 @@ class HeadGradients {
         step.to_out.row(row).setZero();
         continue;
       }
-      const int64_t head = origin.first_head + job.held[row / piece_tokens].place.head();
-      step.rows[row] = head % group_ * queries_ + token_at(job.held, row);
+      const int64_t head = first_head + query_strips[row / piece_tokens].place.head();
+      step.rows[row] = head % group_ * queries_ + token_at(query_strips, row);
       const float total = operands_.log_sum_exp[first_row_ + step.rows[row]];
       step.weights.row(row) = scores.row(row).unaryExpr([&](float score) { return std::exp(score - total); });
     }
-    step.to_weights = step.to_out * load_slot(operands_.values, item_, kv_head_, streamed, ranges).transpose();
+    step.to_weights = scaled_products(step.to_out, load_slot(operands_.values, item_, kv_head_, key_strips, ranges), 1);
     step.to_weights.array() *= step.scores.kept.array();
     return step;
   }
 
-  void add_sums(const Step& step) {
-    for (int64_t row = 0; row < step.weights.rows(); ++row) {
-      for (int64_t column = 0; step.rows[row] >= 0 && column < step.weights.cols(); ++column) {
-        const double weight = step.weights(row, column);
-        sums_[step.rows[row]].weights += weight;
-        sums_[step.rows[row]].offset += weight * step.to_weights(row, column);
-      }
-    }
-  }
-
-  void add_gradients(Step& step) {
-    Matrix to_products = Matrix::Zero(step.weights.rows(), step.weights.cols());
-    for (int64_t row = 0; row < to_products.rows(); ++row) {
-      for (int64_t column = 0; step.rows[row] >= 0 && column < to_products.cols(); ++column) {
-        const RowSums& sums = sums_[step.rows[row]];
-        const auto weight = static_cast<float>(step.weights(row, column) / sums.weights);
-        const auto change = static_cast<float>(step.to_weights(row, column) - sums.offset);
-        to_products(row, column) = weight * change * step.scores.slopes(row, column);
+  /// The gradient of each product of a query and a key. It leaves the weights as the values saw them.
+  Matrix to_products(Step& step) const {
+    Matrix result = Matrix::Zero(step.weights.rows(), step.weights.cols());
+    for (int64_t row = 0; row < result.rows(); ++row) {
+      if (step.rows[row] < 0) continue;
+      const QueryNotes notes = notes_of(step.rows[row]);
+      for (int64_t column = 0; column < result.cols(); ++column) {
+        const float weight = step.weights(row, column) * notes.factor;
+        if (weight == 0) continue;  // A held key that is never attended may hold NaN.
+        result(row, column) = weight * (step.to_weights(row, column) - notes.centre) * step.scores.slopes(row, column);
         step.weights(row, column) = rounded(operands_.out.dtype, weight) * step.scores.kept(row, column);
       }
     }
-    const Matrix to_queries = to_products * step.keys;
-    for (int64_t row = 0; row < to_queries.rows(); ++row) {
-      if (step.rows[row] >= 0) q_.row(step.rows[row]) += to_queries.row(row);
-    }
-    const Matrix to_keys = to_products.transpose() * step.queries;
-    const Matrix to_values = step.weights.transpose() * step.to_out;
-    for (int64_t column = 0; column < to_keys.rows(); ++column) {
-      const int64_t key = token_at(step.streamed, column);
-      if (key >= k_.rows()) continue;
-      k_.row(key) += to_keys.row(column);
-      v_.row(key) += to_values.row(column);
-    }
+    return result;
   }
 
   const Records& records_;
   const Operands& operands_;
   const AttentionGradients& gradients_;
+  std::span<const Work* const> tasks_;
   int64_t item_;
   int64_t kv_head_;
   int64_t group_;
   int64_t queries_;
-  Matrix q_;  ///< A row for each query of each head of the group.
-  Matrix k_;
-  Matrix v_;
-  int64_t first_row_;  ///< Where the rows of `q_` start in the log-sum-exp.
-  std::vector<RowSums> sums_;
+  int64_t first_row_;  ///< Where the group's queries start in the log-sum-exp.
 };
 
 }  // namespace
 
 void run_backward_on_cpu(const Records& records, const Launch& launch, const Operands& operands) {
+  const bool holds_keys = records.shape.step == StepKind::key_gradients;
   const int64_t batch = operands.held.shape[0];
   const int64_t heads = operands.held.shape[1];
   const int64_t kv_heads = operands.keys.shape[1];
   std::vector<std::vector<const Work*>> tasks(batch * kv_heads);
   for (const Work& work : launch.work) {
-    if (work.origin.first_element == 0) tasks[work.origin.item * kv_heads + work.origin.kv_head].push_back(&work);
+    const Origin& origin = work.origin;
+    const int64_t kv_head = holds_keys ? origin.first_head : origin.streamed_head;
+    if (origin.first_element == 0) tasks[origin.item * kv_heads + kv_head].push_back(&work);
   }
   std::vector<double> sinks(batch * heads);
   parallel_for(tasks.size(), [&](size_t index) {
     const auto at = static_cast<int64_t>(index);
-    HeadGradients gradients(records, operands, at / kv_heads, at % kv_heads);
-    gradients.add_tasks(tasks[index]);
-    gradients.store(sinks);
+    const HeadPass pass(records, operands, at / kv_heads, at % kv_heads, tasks[index]);
+    holds_keys ? pass.run_for_keys() : pass.run_for_queries(sinks);
   });
-  for (int64_t head = 0; operands.gradients->sink_logits != nullptr && head < heads; ++head) {
+  for (int64_t head = 0; !holds_keys && operands.gradients.sink_logits != nullptr && head < heads; ++head) {
     double sum = 0;
     for (int64_t item = 0; item < batch; ++item) sum += sinks[item * heads + head];
-    operands.gradients->sink_logits[head] = static_cast<float>(sum);
+    operands.gradients.sink_logits[head] = static_cast<float>(sum);
   }
 }
 

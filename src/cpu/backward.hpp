@@ -5,7 +5,7 @@
 
 namespace ziggs {
 
-/// Writes `operands.gradients` by replaying attention's records. Each key/value head of each batch item adds up its
+/// Runs one pass of backward. Each key/value head of each batch item adds up its
 /// gradients in the launch's order, so the bits do not depend on the threads.
 void run_backward_on_cpu(const Records& records, const Launch& launch, const Operands& operands);
 

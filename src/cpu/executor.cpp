@@ -52,7 +52,7 @@ class Executor {
       : records_(records), shape_(records.shape), operands_(operands), partials_(launch.partials) {}
 
   void run_task(const Work& work) {
-    const ReplayedTask task = replay_task(records_, {work.stretch.first_page, work.stretch.pages});
+    const ReplayedTask task = replay_task(records_, work.stretch);
     for (const ReplayedJob& job : task.jobs) run_job(task, job, work.origin);
   }
 
@@ -70,10 +70,10 @@ class Executor {
     for (const ReplayedStep& step : job.steps) {
       const auto& strips = task.loads[step.load];
       const auto load = [&](const ConstTensor& tensor) {
-        return load_slot(tensor, origin.item, origin.kv_head, strips, operands_.options.key_ranges);
+        return load_slot(tensor, origin.item, origin.streamed_head, strips, operands_.options.key_ranges);
       };
       if (shape_.step == StepKind::attention) {
-        const StepScores scores(records_, operands_, origin, job, strips, step.entry, held, load(operands_.keys));
+        const StepScores scores(records_, operands_, origin, job.held, strips, step.entry, held, load(operands_.keys));
         result.outputs.noalias() += weigh(scores, result) * load(values);
       } else if (shape_.step == StepKind::sddmm) {
         const Matrix tile = held * load(operands_.keys).transpose() * operands_.scale;
@@ -176,9 +176,13 @@ CpuProgram::CpuProgram(std::shared_ptr<const Workload> workload, const Program& 
       records_(build_records(*workload_, program)),
       launch_(build_launch(records_, program, *workload_)) {}
 
+void CpuProgram::check(const Operands& operands) const {
+  check_operands(operands, workload_->goal.operation, contiguous_operands(*workload_));
+}
+
 void CpuProgram::run(const Operands& operands) const {
-  check_operands(operands, *workload_);
-  if (operands.gradients) return run_backward_on_cpu(records_, launch_, operands);
+  check(operands);
+  if (records_.shape.backward()) return run_backward_on_cpu(records_, launch_, operands);
   if (records_.shape.step == StepKind::sddmm) zero_dead_pairs(*workload_, records_.shape.listed, operands.out);
   Executor executor(records_, launch_, operands);
   parallel_for(launch_.blocks, [&](size_t node) {

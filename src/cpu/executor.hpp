@@ -12,6 +12,8 @@ class CpuProgram {
  public:
   CpuProgram(std::shared_ptr<const Workload> workload, const Program& program);
 
+  /// Throws InputError if the operands do not fit. A run does this too.
+  void check(const Operands& operands) const;
   void run(const Operands& operands) const;
 
  private:

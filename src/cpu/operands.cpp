@@ -22,9 +22,8 @@ struct Names {
 };
 
 Names names_of(Operation operation) {
+  if (is_attention(operation)) return {"q", "k", "v", nullptr};
   switch (operation) {
-    case Operation::attention:
-      return {"q", "k", "v", nullptr};
     case Operation::sddmm:
       return {"left", "right", nullptr, nullptr};
     case Operation::linear:
@@ -80,14 +79,18 @@ Operands operands_of(const LinearArguments& arguments) {
 }
 
 Operands contiguous_operands(const Workload& workload) {
-  const auto& [operation, problem, target] = workload.goal;
-  const MaskShape& shape = workload.mask.shape();
+  auto [operation, problem, target] = workload.goal;
+  problem.heads *= problem.streamed_heads;
+  const MaskShape& shape = (is_attention(operation) ? workload.user_mask : workload.mask).shape();
   const auto tensor = [dtype = problem.dtype](const Axes& axes) { return Tensor::contiguous(nullptr, dtype, axes); };
   const Tensor held = tensor({problem.batch, problem.heads, shape.queries, problem.head_dim});
   const Tensor keys = tensor({problem.batch, problem.kv_heads, shape.keys, problem.head_dim});
   const Tensor values = tensor({problem.batch, problem.kv_heads, shape.keys, problem.value_dim});
   const Tensor out = tensor({problem.batch, problem.heads, shape.queries, problem.value_dim});
   if (operation == Operation::attention) return operands_of(AttentionArguments{held, keys, values, out});
+  if (is_backward(operation)) {
+    return operands_of(AttentionBackwardArguments{{held, keys, values, out}, {out, nullptr, held, keys, values}});
+  }
 
   const Tensor sparse = tensor(workload.blocks->shape(problem.batch, problem.heads));
   if (operation == Operation::sddmm) return operands_of(SddmmArguments{held, keys, sparse});
@@ -95,10 +98,8 @@ Operands contiguous_operands(const Workload& workload) {
   return operands_of(LinearArguments{tensor(swap_last_axes(values).shape), sparse, tensor(swap_last_axes(out).shape)});
 }
 
-void check_operands(const Operands& operands, const Workload& workload) {
-  const Operation operation = workload.goal.operation;
-  const DataType dtype = workload.goal.problem.dtype;
-  const Operands wanted = contiguous_operands(workload);
+void check_operands(const Operands& operands, Operation operation, const Operands& wanted) {
+  const DataType dtype = wanted.out.dtype;
   const Names names = names_of(operation);
   const auto as_given = [&](const ConstTensor& tensor) {
     return operation == Operation::linear ? swap_last_axes(tensor) : tensor;
@@ -124,11 +125,11 @@ void check_operands(const Operands& operands, const Workload& workload) {
   if (reinterpret_cast<uintptr_t>(operands.bias) % element_bytes(dtype) != 0) {
     refuse("bias is not aligned to its elements.");
   }
-  if (operation == Operation::attention && !(std::abs(operands.scale) <= max_attention_scale)) {
+  if (is_attention(operation) && !(std::abs(operands.scale) <= max_attention_scale)) {
     refuse("the scale is ", operands.scale, ", but its magnitude must be at most ", max_attention_scale, ".");
   }
   check_options(operands.options);
-  if (operands.gradients) check_gradients(*operands.gradients, operands);
+  if (is_backward(operation)) check_gradients(operands.gradients, operands);
 }
 
 }  // namespace ziggs

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "kernels/records.h"
 #include "schedule/workload.hpp"
 #include "ziggs/attention.hpp"
 #include "ziggs/sparse.hpp"
@@ -23,7 +23,8 @@ struct Operands {
   const void* bias = nullptr;
   float scale = 1;
   AttentionOptions options;
-  std::optional<AttentionGradients> gradients;  ///< With these, a run is attention's backward pass.
+  AttentionGradients gradients;
+  Notes* notes = nullptr;  ///< `count_notes` of them, which the first pass of backward leaves for the second.
 };
 
 Operands operands_of(const AttentionArguments& arguments);
@@ -36,8 +37,22 @@ Operands operands_of(const LinearArguments& arguments);
 /// The operands that a workload takes, with null data, in the layout that users would call contiguous.
 Operands contiguous_operands(const Workload& workload);
 
-/// Throws InputError, with the argument and both values, unless the operands are those of the workload.
-void check_operands(const Operands& operands, const Workload& workload);
+/// Throws InputError, with the argument and both values, unless the operands are like the `contiguous_operands`.
+void check_operands(const Operands& operands, Operation operation, const Operands& wanted);
+
+inline size_t count_notes(const ConstTensor& q) { return q.shape[0] * q.shape[1] * note_strips(q.shape[2]); }
+
+/// The notes on one query, in host memory.
+struct QueryNotes {
+  float& centre;
+  float& factor;
+
+  QueryNotes(const Operands& operands, int64_t item, int64_t head, int64_t query)
+      : QueryNotes(operands.notes[(item * operands.held.shape[1] + head) * note_strips(operands.held.shape[2]) +
+                                  query / piece_tokens],
+                   Notes::index(query % piece_tokens)) {}
+  QueryNotes(Notes& strip, uint32_t index) : centre(strip.centres[index]), factor(strip.factors[index]) {}
+};
 
 template <class Pointee>
 TensorView<Pointee> swap_last_axes(TensorView<Pointee> tensor) {

@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 
-#include "support/hash.hpp"
 #include "support/text.hpp"
 
 namespace ziggs {
@@ -21,27 +20,35 @@ void check_options(const AttentionOptions& options) {
   }
 }
 
-const char* option_in_use(const AttentionOptions& options) {
-  if (options.query_ranges != nullptr || options.key_ranges != nullptr) return "padding";
-  if (options.soft_cap != 0) return "soft-capping";
-  if (options.alibi_slopes != nullptr) return "ALiBi";
-  if (options.sink_logits != nullptr) return "sink logits";
-  return options.dropout != 0 ? "dropout" : nullptr;
+void check_features(const AttentionOptions& options, const AttentionFeatures& planned) {
+  using Feature = std::pair<const char*, bool AttentionFeatures::*>;
+  constexpr std::array<Feature, 5> features{{{"padding", &AttentionFeatures::padding},
+                                             {"soft_cap", &AttentionFeatures::soft_cap},
+                                             {"alibi", &AttentionFeatures::alibi},
+                                             {"sinks", &AttentionFeatures::sinks},
+                                             {"dropout", &AttentionFeatures::dropout}}};
+  AttentionFeatures used = options.features();
+  used.padding = used.padding || planned.padding;
+  for (const auto& [name, feature] : features) {
+    if (used.*feature == planned.*feature) continue;
+    refuse("the run ", used.*feature ? "uses " : "does not use ", name, ", but the plan was made ",
+           planned.*feature ? "with" : "without", " it. Give the plan's problem the options' features().");
+  }
 }
 
 QueryOptions::QueryOptions(const AttentionOptions& options, int64_t item, int64_t head, int64_t query)
-    : position_(options.query_offset + query),
+    : head_(head),
+      position_(options.query_offset + query),
       slope_(options.alibi_slopes == nullptr ? 0 : options.alibi_slopes[head]),
       dropout_(options.dropout) {
-  if (dropout_ > 0) stream_ = digest(std::array{static_cast<int64_t>(*options.seed), item, head, position_}).low;
+  if (dropout_ > 0) draws_ = Draws::of(*options.seed, item);
 }
 
 float QueryOptions::bias(int64_t key) const { return -slope_ * static_cast<float>(std::abs(position_ - key)); }
 
 float QueryOptions::kept(int64_t key) const {
   if (dropout_ == 0) return 1;
-  const uint64_t bits = digest(std::array{stream_, static_cast<uint64_t>(key)}).low;
-  return std::ldexp(static_cast<double>(bits >> 32), -32) < dropout_ ? 0 : 1 / (1 - dropout_);
+  return draws_.at(head_, position_, key) < dropout_threshold(dropout_) ? 0 : 1 / (1 - dropout_);
 }
 
 }  // namespace ziggs

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/dropout.h"
 #include "ziggs/attention.hpp"
 
 namespace ziggs {
@@ -10,8 +11,8 @@ namespace ziggs {
 /// Throws InputError for a number outside its limits. It reads no array.
 void check_options(const AttentionOptions& options);
 
-/// The name of an option that is in use, or null for plain attention.
-const char* option_in_use(const AttentionOptions& options);
+/// Throws InputError unless kernels with the `planned` features can run these options.
+void check_features(const AttentionOptions& options, const AttentionFeatures& planned);
 
 inline bool is_padding(const TokenRange* ranges, int64_t item, int64_t token) {
   return ranges != nullptr && (token < ranges[item].begin || token >= ranges[item].end);
@@ -28,10 +29,11 @@ class QueryOptions {
   [[nodiscard]] float kept(int64_t key) const;
 
  private:
+  int64_t head_;
   int64_t position_;
   float slope_;
   float dropout_;
-  uint64_t stream_ = 0;
+  Draws draws_{};
 };
 
 }  // namespace ziggs

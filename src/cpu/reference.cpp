@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "cpu/elements.hpp"
 #include "support/parallel.hpp"
@@ -131,10 +132,67 @@ Values sddmm_row(const Workload& workload, const Operands& operands, RowIndex in
   return result;
 }
 
+double dot(std::span<const float> left, std::span<const float> right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+Values gradient_row(const Workload& workload, const Operands& operands, RowIndex index) {
+  const Problem& problem = workload.goal.problem;
+  const bool holds_keys = workload.goal.operation == Operation::backward_keys;
+  const int64_t head_columns = workload.mask.shape().keys / problem.streamed_heads;
+  const int64_t item = index[0];
+  std::vector<float> q(problem.head_dim);
+  std::vector<float> k(problem.head_dim);
+  std::vector<float> v(problem.value_dim);
+  std::vector<float> to_out(problem.value_dim);
+  // Reads a pair's rows, and returns its query.
+  const auto read_pair = [&](int64_t column) {
+    const RowIndex query =
+        holds_keys ? RowIndex{item, index[1] * problem.streamed_heads + column / head_columns, column % head_columns}
+                   : index;
+    const int64_t key = holds_keys ? index[2] : column;
+    read_row(operands.held, item, query[1], query[2], q);
+    read_row(operands.gradients.out, item, query[1], query[2], to_out);
+    read_row(operands.keys, item, index[1] / problem.head_group(), key, k);
+    read_row(operands.values, item, index[1] / problem.head_group(), key, v);
+    return query;
+  };
+  const HeldRow row(workload, operands, index);
+  std::vector<double> weights;
+  std::vector<double> changes;
+  for (const int64_t column : row.keys()) {
+    const auto [same_item, head, query] = read_pair(column);
+    weights.push_back(dot(q, k) * operands.scale);
+    changes.push_back(dot(to_out, v));
+    if (!holds_keys) continue;
+    const float total = operands.log_sum_exp[(item * operands.held.shape[1] + head) * operands.held.shape[2] + query];
+    weights.back() = std::exp(weights.back() - total);
+    changes.back() -= QueryNotes(operands, item, head, query).centre;
+  }
+  if (!holds_keys) softmax(weights);
+  const double centre = holds_keys ? 0 : std::inner_product(weights.begin(), weights.end(), changes.begin(), 0.0);
+
+  Values sums(q.size() + (holds_keys ? v.size() : 0));
+  const auto add = [&](size_t first, double weight, float scale, std::span<const float> streamed) {
+    const float plain = rounded(problem.dtype, static_cast<float>(weight)) * scale;
+    for (size_t column = 0; column < streamed.size(); ++column) {
+      sums.exact[first + column] += weight * scale * streamed[column];
+      sums.baseline[first + column] += plain * streamed[column];
+    }
+  };
+  for (size_t at = 0; at < weights.size(); ++at) {
+    read_pair(row.keys()[at]);
+    add(0, weights[at] * (changes[at] - centre), operands.scale, holds_keys ? q : k);
+    if (holds_keys) add(q.size(), weights[at], 1, to_out);
+  }
+  return sums;
+}
+
 ReferenceRow reference_row(const Workload& workload, const Operands& operands, RowIndex index) {
   ReferenceRow result{.index = index};
   Values output = [&] {
     if (workload.goal.operation == Operation::sddmm) return sddmm_row(workload, operands, index);
+    if (is_backward(workload.goal.operation)) return gradient_row(workload, operands, index);
     const HeldRow row(workload, operands, index);
     if (workload.goal.operation != Operation::attention) return row.weighted_values(row.sparse_elements());
     Values weights = row.scores();
@@ -144,7 +202,7 @@ ReferenceRow reference_row(const Workload& workload, const Operands& operands, R
   }();
   for (float& value : output.baseline) value = rounded(workload.goal.problem.dtype, value);
   result.output = std::move(output.exact);
-  result.baseline_error = row_error(result, output.baseline);
+  result.baseline_error = row_error(result, output.baseline) * (is_backward(workload.goal.operation) ? 1.5 : 1);
   return result;
 }
 

@@ -1,65 +1,84 @@
 #include "ziggs/plan.hpp"
 
-#include "cpu/arguments.hpp"
 #include "cpu/executor.hpp"
-#include "cpu/options.hpp"
+#include "ops/operands.hpp"
 #include "ops/program.hpp"
+#include "report/names.hpp"
 #include "schedule/select.hpp"
+#include "support/math.hpp"
+#include "support/parallel.hpp"
 
 namespace ziggs {
 namespace {
 
-std::pair<Program, PlanSource> choose_program(const Schedule& schedule, const Workload& workload,
-                                              const PlanOptions& options) {
-  if (const Program* program = select_program(schedule, workload.goal)) return {*program, PlanSource::schedule};
+Compiled compile_at_once(const Workload& workload, const PlanOptions& options) {
   if (options.strict) {
     const Problem& problem = workload.goal.problem;
-    refuse("the schedule has no program for this operation on the ", workload.goal.target.name, " with a head dim of ",
-           problem.head_dim, ", a value dim of ", problem.value_dim, ", ", problem.heads, " heads on ",
-           problem.kv_heads, " and this dtype. Compile or tune it for those, or do not ask for a strict plan.");
+    refuse("the schedule has no program for ", name_of(workload.goal.operation), " on the ", workload.goal.target.name,
+           " with a head dim of ", problem.head_dim, ", a value dim of ", problem.value_dim, ", ",
+           problem.heads * problem.streamed_heads, " heads on ", problem.kv_heads,
+           ", and this dtype and options. Compile or tune it for those, or do not ask for a strict plan.");
   }
   const OrderTable table = options.table.empty() ? OrderTable() : read_table(options.table);
-  Compiled compiled = compile_program(workload.mask, workload.goal, {.kind = OrderKind::greedy, .table = &table});
-  return {std::move(compiled.program),
-          compiled.table_hits > 0 && compiled.table_misses == 0 ? PlanSource::table : PlanSource::heuristic};
+  return compile_program(workload.mask, workload.goal, {.kind = OrderKind::greedy, .table = &table});
 }
 
-template <class Arguments>
-Operands gpu_operands(const Arguments& arguments) {
-  Operands operands = operands_of(arguments);
-  if (const char* option = option_in_use(operands.options)) refuse_gpu(concat("attention with ", option));
-  return operands;
+/// The front of a workspace, which outlasts the first of two passes.
+size_t shared_bytes(const Operands& operands, size_t passes) {
+  return passes == 1 ? 0 : round_up(count_notes(operands.held) * sizeof(Notes), panel_row_bytes);
 }
 
 }  // namespace
 
 template <class Arguments>
 Plan<Arguments>::Plan(const Schedule& schedule, const Problem& problem, const PlanOptions& options) {
-  if (options.device != cpu_device && std::is_same_v<Arguments, AttentionBackwardArguments>) {
-    refuse_gpu("attention's backward pass");
-  }
   const Device* device = options.device == cpu_device ? nullptr : &open_device(options.device);
-  const auto workload =
-      std::make_shared<const Workload>(Arguments::operation, schedule.mask, schedule.cell_tokens, problem,
-                                       device != nullptr ? device->target : find_target(CompileOptions().gpu));
-  const auto [program, source] = choose_program(schedule, *workload, options);
-  source_ = source;
-  if (device == nullptr) {
-    cpu_ = std::make_shared<const CpuProgram>(workload, program);
-  } else {
-    gpu_ = std::make_shared<const GpuProgram>(*device, workload, program);
-  }
+  const std::vector<Operation> passes = passes_of(Arguments::operation);
+  std::vector<PlanSource> sources(passes.size());
+  cpu_.resize(device == nullptr ? passes.size() : 0);
+  gpu_.resize(passes.size() - cpu_.size());
+  parallel_for(passes.size(), [&](size_t pass) {
+    const auto workload =
+        std::make_shared<const Workload>(passes[pass], schedule.mask, schedule.cell_tokens, problem,
+                                         device != nullptr ? device->target : find_target(CompileOptions().gpu));
+    const Program* stored = select_program(schedule, workload->goal);
+    const Compiled made = stored == nullptr ? compile_at_once(*workload, options) : Compiled{};
+    const bool from_table = made.table_hits > 0 && made.table_misses == 0;
+    sources[pass] = stored != nullptr ? PlanSource::schedule : from_table ? PlanSource::table : PlanSource::heuristic;
+    const Program& program = stored != nullptr ? *stored : made.program;
+    if (device == nullptr) {
+      cpu_[pass] = std::make_shared<const CpuProgram>(workload, program);
+    } else {
+      gpu_[pass] = std::make_shared<const GpuProgram>(*device, *workload, program);
+    }
+  });
+  source_ = std::ranges::max(sources);
 }
 
 template <class Arguments>
 size_t Plan<Arguments>::workspace_bytes(const Arguments& arguments) const {
-  return cpu_ ? 0 : gpu_->workspace_bytes(gpu_operands(arguments));
+  const Operands operands = operands_of(arguments);
+  size_t most = 0;
+  for (const auto& pass : gpu_) most = std::max(most, pass->workspace_bytes(operands));
+  return gpu_.empty() ? 0 : most + shared_bytes(operands, gpu_.size());
 }
 
 template <class Arguments>
 void Plan<Arguments>::run(const Arguments& arguments, Workspace workspace, Stream stream) const {
-  if (cpu_) return cpu_->run(operands_of(arguments));
-  gpu_->run(gpu_operands(arguments), workspace, stream);
+  Operands operands = operands_of(arguments);
+  std::vector<Notes> host_notes;
+  if (cpu_.size() > 1) {
+    cpu_.front()->check(operands);
+    host_notes.resize(count_notes(operands.held));
+    operands.notes = host_notes.data();
+  } else if (gpu_.size() > 1) {
+    check_workspace(workspace, workspace_bytes(arguments));
+    const size_t front = shared_bytes(operands, gpu_.size());
+    operands.notes = static_cast<Notes*>(workspace.data);
+    workspace = {static_cast<char*>(workspace.data) + front, workspace.bytes - front};
+  }
+  for (const auto& pass : cpu_) pass->run(operands);
+  for (const auto& pass : gpu_) pass->run(operands, workspace, stream);
 }
 
 template class Plan<AttentionArguments>;

@@ -1,19 +1,17 @@
 #include "ops/program.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
+#include "cpu/options.hpp"
+#include "gpu/shared_bytes.hpp"
+#include "ops/attention.hpp"
 #include "ops/operands.hpp"
 #include "schedule/tile_lists.hpp"
+#include "support/math.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {
 namespace {
-
-/// Below this a scale changes no weight by as much as its rounding, and the kernel's stand-in for minus infinity would
-/// stop being one.
-constexpr float least_scale = 1e-25F;
 
 Records legal_records(const Workload& workload, const Program& program) {
   const Goal& goal = workload.goal;
@@ -29,70 +27,120 @@ bool has_dead_pairs(const Workload& workload) {
   return std::ssize(blocks.columns()) * blocks.block() * blocks.block() != workload.mask.live_pairs();
 }
 
+/// Brings each sheet's pages to the device, and turns the launch's page numbers into their addresses.
+std::vector<std::shared_ptr<const std::byte>> place_pages(const Device& device, const Records& records,
+                                                          Launch& launch) {
+  const size_t page_bytes = records.shape.page_bytes();
+  std::vector<size_t> firsts;
+  for (const SheetRecords& sheet : records.sheets) firsts.push_back(sheet.tasks.front().first * page_bytes);
+  firsts.push_back(records.pages.size());
+  std::ranges::sort(firsts);
+  std::vector<std::span<const std::byte>> parts;
+  for (size_t at = 0; at + 1 < firsts.size(); ++at) {
+    parts.emplace_back(&records.pages[firsts[at]], firsts[at + 1] - firsts[at]);
+  }
+  auto places = share_on_device(device, parts);
+  for (Work& work : launch.work) {
+    const size_t offset = work.stretch.first_page * page_bytes;
+    const size_t part = std::ranges::upper_bound(firsts, offset) - firsts.begin() - 1;
+    work.stretch.first_page = reinterpret_cast<uintptr_t>(places[part].get() + (offset - firsts[part]));
+  }
+  return places;
+}
+
 }  // namespace
 
 KernelVariant program_variant(const Goal& goal, const KernelShape& shape, int arch) {
   return {"program.cu", arch, goal.target.is_hopper(), goal.problem.dtype, shape};
 }
 
-/// A run's workspace, and its dense operands as the kernel wants them to lie.
+/// The dense operands, by the part that each plays in the kernel. Those that it lacks have no elements.
+struct GpuProgram::Tensors {
+  ConstTensor held;
+  ConstTensor held_values;
+  ConstTensor keys;
+  ConstTensor values;
+  ConstTensor forward_out;
+  Tensor out;
+  Tensor key_out;
+
+  static constexpr std::array inputs{&Tensors::held, &Tensors::held_values, &Tensors::keys, &Tensors::values,
+                                     &Tensors::forward_out};
+  static constexpr std::array outputs{&Tensors::out, &Tensors::key_out};
+};
+
+/// A run's workspace.
 struct GpuProgram::Scratch {
-  Operands oriented;
+  Tensors given;
+  Tensors staged;  ///< With a stand-in for each tensor whose rows are not aligned.
   float* partials = nullptr;
   float* sums = nullptr;
-  std::optional<Tensor> held;
-  std::optional<Tensor> keys;
-  std::optional<Tensor> values;
-  std::optional<Tensor> out;
+  Notes* estimates = nullptr;
+  Peak* peaks = nullptr;
   size_t bytes = 0;
 };
 
-GpuProgram::GpuProgram(const Device& device, const std::shared_ptr<const Workload>& workload, const Program& program)
-    : GpuProgram(device, workload, program, legal_records(*workload, program)) {}
+GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program)
+    : GpuProgram(device, workload, program, legal_records(workload, program)) {}
 
-GpuProgram::GpuProgram(const Device& device, std::shared_ptr<const Workload> workload, const Program& program,
-                       const Records& records)
+GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program, const Records& records)
     : device_(device),
-      workload_(std::move(workload)),
+      goal_(workload.goal),
+      wanted_(contiguous_operands(workload)),
       recipe_(program.recipe),
       shape_(records.shape),
-      variant_(program_variant(workload_->goal, shape_, device.target.arch)),
+      variant_(program_variant(goal_, shape_, device.target.arch)),
       main_(device, variant_, "run_program", shape_.smem_bytes()),
       copy_(device, variant_, "copy_elements"),
       finish_(device, variant_, shape_.step == StepKind::sddmm ? "narrow_sums" : "merge_partials"),
-      pages_(DeviceBuffer::holding(device, records.pages)),
       token_masks_(DeviceBuffer::holding(device, records.token_masks)),
       listed_pairs_(DeviceBuffer::holding(device, records.listed_pairs)) {
-  const Launch launch = build_launch(records, program, *workload_);
+  Launch launch = build_launch(records, program, workload);
   blocks_ = launch.blocks;
-  partial_bytes_ = size_t{launch.partials} * partial_floats(shape_.value_dim) * sizeof(float);
+  partial_bytes_ = size_t{launch.partials} * partial_floats(shape_) * sizeof(float);
+  pages_ = place_pages(device, records, launch);
   work_ = DeviceBuffer::holding(device, launch.work);
   merges_ = DeviceBuffer::holding(device, launch.merges);
-  if (shape_.step != StepKind::sddmm) return;
-  has_dead_pairs_ = has_dead_pairs(*workload_);
-  zero_.emplace(device, variant_, "zero_pieces");
-  if (has_dead_pairs_ && !shape_.listed) dead_pieces_ = DeviceBuffer::holding(device, dead_pieces(*workload_));
+  if (shape_.step == StepKind::query_gradients) {
+    before_.emplace(device, variant_, "estimate_notes");
+    sinks_.emplace(device, variant_, "sum_sink_gradients");
+  } else if (shape_.step == StepKind::sddmm) {
+    has_dead_pairs_ = has_dead_pairs(workload);
+    before_.emplace(device, variant_, "zero_pieces");
+    if (has_dead_pairs_ && !shape_.listed) dead_pieces_ = DeviceBuffer::holding(device, dead_pieces(workload));
+  }
+}
+
+GpuProgram::Tensors GpuProgram::tensors_of(const Operands& operands) const {
+  const AttentionGradients& to = operands.gradients;
+  const ConstTensor& q = operands.held;
+  const ConstTensor& k = operands.keys;
+  const ConstTensor& v = operands.values;
+  if (shape_.step == StepKind::query_gradients) return {q, to.out, k, v, operands.out, {}, to.q};
+  if (shape_.step == StepKind::key_gradients) return {k, v, q, to.out, {}, to.v, to.k};
+  if (shape_.step == StepKind::sddmm) return {.held = q, .keys = k};
+  if (shape_.dense_transposed) return {.values = swap_last_axes(v), .out = swap_last_axes(operands.out)};
+  return {.held = q, .keys = k, .values = v, .out = operands.out};
 }
 
 GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace) const {
-  check_operands(operands, *workload_);
-  Scratch scratch{.oriented = operands};
-  if (shape_.dense_transposed) {
-    scratch.oriented.values = swap_last_axes(operands.values);
-    scratch.oriented.out = swap_last_axes(operands.out);
-  }
+  check_operands(operands, goal_.operation, wanted_);
+  check_features(operands.options, goal_.problem.features);
+  const Tensors given = tensors_of(operands);
+  Scratch scratch{.given = given, .staged = given};
   WorkspaceCarver carver(workspace);
   scratch.partials = static_cast<float*>(carver.take(partial_bytes_));
-  if (shape_.head_dim > 0) {
-    scratch.held = carver.stand_in(operands.held);
-    scratch.keys = carver.stand_in(operands.keys);
-  }
-  if (shape_.value_dim > 0) {
-    scratch.values = carver.stand_in(scratch.oriented.values);
-    scratch.out = carver.stand_in(scratch.oriented.out);
-  }
+  const auto stand_in = [&](auto& tensor) {
+    if (const auto padded = tensor.elements() > 0 ? carver.stand_in(tensor) : std::nullopt) tensor = *padded;
+  };
+  for (const auto input : Tensors::inputs) stand_in(scratch.staged.*input);
+  for (const auto output : Tensors::outputs) stand_in(scratch.staged.*output);
   if (shape_.float_sums && operands.out.dtype != DataType::fp32) {
     scratch.sums = static_cast<float*>(carver.take(operands.out.elements() * sizeof(float)));
+  }
+  if (shape_.step == StepKind::query_gradients) {
+    scratch.estimates = static_cast<Notes*>(carver.take(count_notes(operands.held) * sizeof(Notes)));
+    scratch.peaks = static_cast<Peak*>(carver.take(count_notes(operands.held) * piece_tokens * sizeof(Peak)));
   }
   scratch.bytes = carver.bytes();
   return scratch;
@@ -104,54 +152,50 @@ void GpuProgram::run(const Operands& operands, Workspace workspace, Stream strea
   const Scratch scratch = carve(operands, workspace.data);
   check_workspace(workspace, scratch.bytes);
   const DeviceScope scope(device_);
-  Operands staged = scratch.oriented;
-  const auto stage = [&](ConstTensor& input, const std::optional<Tensor>& stand_in) {
-    if (!stand_in) return;
-    copy_tensor(device_, copy_, input, *stand_in, stream);
-    input = *stand_in;
+  const auto copy = [&](const ConstTensor& from, const ConstTensor& to) {
+    if (from.data == to.data) return;
+    copy_tensor(device_, copy_, from, {const_cast<void*>(to.data), to.dtype, to.shape, to.strides}, stream);
   };
-  stage(staged.held, scratch.held);
-  stage(staged.keys, scratch.keys);
-  stage(staged.values, scratch.values);
-  staged.out = scratch.out.value_or(staged.out);
+  for (const auto input : Tensors::inputs) copy(scratch.given.*input, scratch.staged.*input);
   if (shape_.step == StepKind::sddmm) {
-    run_sddmm(staged, scratch.sums, stream);
+    run_sddmm(operands, scratch, stream);
   } else {
-    run_dense(staged, scratch.partials, stream);
+    run_dense(operands, scratch, stream);
   }
-  if (scratch.out) copy_tensor(device_, copy_, *scratch.out, scratch.oriented.out, stream);
+  for (const auto output : Tensors::outputs) copy(scratch.staged.*output, scratch.given.*output);
 }
 
-Feed GpuProgram::feed(const Operands& operands) const {
+Feed GpuProgram::feed(const Tensors& tensors) const {
   Feed feed{.work = work_.data<Work>(),
-            .pages = pages_.data<char>(),
             .held_unit_strips = static_cast<u32>(recipe_.row_tokens() / piece_tokens),
             .streamed_unit_strips = static_cast<u32>(recipe_.column_tokens() / piece_tokens),
             .use_tensor_maps = variant_.hopper};
-  const auto operand = [&](const ConstTensor& tensor, int box_rows, int box_bytes = panel_row_bytes) {
+  const auto describe = [&](Operand& operand, const ConstTensor& tensor, int box_rows,
+                            int box_bytes = panel_row_bytes) {
+    if (tensor.elements() == 0) return;
     feed.use_tensor_maps = feed.use_tensor_maps && fits_tensor_map(tensor);
-    return Operand{feed.use_tensor_maps ? make_tensor_map(tensor, box_rows, box_bytes) : TensorMap{}, rows_of(tensor)};
+    if (feed.use_tensor_maps) operand.map = make_tensor_map(tensor, box_rows, box_bytes);
+    operand.rows = rows_of(tensor);
   };
-  if (shape_.head_dim > 0) {
-    feed.held = operand(operands.held, recipe_.row_tokens());
-    feed.keys = operand(operands.keys, recipe_.column_tokens());
-  }
-  if (shape_.value_dim > 0) {
-    feed.values = shape_.dense_transposed
-                      ? operand(operands.values, shape_.value_dim, shape_.keys * shape_.element_bytes())
-                      : operand(operands.values, recipe_.column_tokens());
+  describe(feed.held, tensors.held, recipe_.row_tokens());
+  describe(feed.held_values, tensors.held_values, recipe_.row_tokens());
+  describe(feed.keys, tensors.keys, recipe_.column_tokens());
+  if (shape_.dense_transposed) {
+    describe(feed.values, tensors.values, shape_.value_dim, shape_.keys * shape_.element_bytes);
+  } else {
+    describe(feed.values, tensors.values, recipe_.column_tokens());
   }
   return feed;
 }
 
-ProgramParameters GpuProgram::parameters(const Operands& operands) const {
+ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors& tensors) const {
   const ConstTensor sparse = shape_.step == StepKind::sddmm ? ConstTensor(operands.out) : operands.sparse;
-  return {.feed = feed(operands),
+  return {.feed = feed(tensors),
           .sparse = {.data = static_cast<char*>(const_cast<void*>(sparse.data)),
                      .item_elements = sparse.strides[0],
                      .listed_pairs = listed_pairs_.data<u32>(),
                      .block = static_cast<u32>(sparse.shape[3]),
-                     .read_once = workload_->goal.problem.value_dim <= shape_.value_dim &&
+                     .read_once = goal_.problem.value_dim <= shape_.value_dim &&
                                   (sparse.shape[0] == 1 || sparse.strides[0] != 0),
                      .scale = operands.scale},
           .token_masks = token_masks_.data<u32>()};
@@ -161,49 +205,68 @@ void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) cons
   main_.launch({blocks_, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
 }
 
-void GpuProgram::run_dense(const Operands& operands, float* partials, Stream stream) const {
-  const float scale = operands.scale;
-  const int sign = std::abs(scale) < least_scale ? 0 : scale > 0 ? 1 : -1;
-  ProgramParameters all = parameters(operands);
-  all.output = {.out = rows_of(operands.out),
-                .partials = partials,
+void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Stream stream) const {
+  const Tensors& tensors = scratch.staged;
+  const Axes& held = shape_.step == StepKind::key_gradients ? operands.keys.shape : operands.out.shape;
+  ProgramParameters all = parameters(operands, tensors);
+  all.output = {.out = rows_of(tensors.out),
+                .key_out = rows_of(tensors.key_out),
+                .partials = scratch.partials,
                 .bias = operands.bias,
                 .log_sum_exp = operands.log_sum_exp,
-                .heads = static_cast<u32>(operands.out.shape[1]),
-                .held_tokens = static_cast<u32>(workload_->mask.shape().queries),
-                .scale_log2 = sign == 0 ? 1 : std::abs(scale) * std::numbers::log2e_v<float>,
-                .scale_sign = sign};
+                .heads = static_cast<u32>(held[1]),
+                .held_tokens = static_cast<u32>(held[2])};
+  if (shape_.attends()) set_attention_options(all, operands, shape_);
+
+  const auto [batch, heads, queries, dim] = operands.held.shape;
+  const NoteArray notes{operands.notes, static_cast<u32>(heads), note_strips(queries)};
+  all.feed.notes = notes;
+  if (shape_.step == StepKind::query_gradients) {
+    all.feed.notes.data = scratch.estimates;
+    all.query_pass = {.estimates = all.feed.notes,
+                      .notes = notes.data,
+                      .peaks = scratch.peaks,
+                      .keys = all.feed.keys.rows,
+                      .head_group = static_cast<u32>(goal_.problem.head_group()),
+                      .to_log_sum_exp = operands.gradients.log_sum_exp};
+    const size_t strips = count_notes(operands.held);
+    before_->launch({ceil_div<int64_t>(strips, estimate_threads / 32), estimate_threads}, stream,
+                    EstimateParameters{all.query_pass, rows_of(tensors.forward_out), all.feed.held_values.rows,
+                                       operands.log_sum_exp, strips});
+  }
   launch(all, stream);
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
-    const Grid grid{.blocks = merges * merge_blocks_per_strip(shape_.value_dim),
-                    .threads = merge_threads,
-                    .dependent = variant_.hopper};
-    finish_.launch(grid, stream, MergeParameters{all.output, merges_.data<Merge>()});
+    const Grid grid{
+        .blocks = merges * merge_blocks_per_strip(shape_), .threads = merge_threads, .dependent = variant_.hopper};
+    finish_.launch(grid, stream, MergeParameters{all.output, all.options, all.query_pass, merges_.data<Merge>()});
+  }
+  if (float* to_sinks = operands.gradients.sink_logits; sinks_ && to_sinks != nullptr) {
+    sinks_->launch({heads, sink_threads}, stream, notes, static_cast<u32>(batch), all.options.sink_logits, to_sinks);
   }
 }
 
 /// An inner dim that is too wide for the registers takes several passes, which add up in fp32.
-void GpuProgram::run_sddmm(const Operands& operands, float* sums, Stream stream) const {
+void GpuProgram::run_sddmm(Operands operands, const Scratch& scratch, Stream stream) const {
   const int64_t elements = operands.out.elements();
   if (elements == 0) return;
-  Operands pass = operands;
-  if (sums != nullptr) pass.out.data = sums;
+  void* const result = operands.out.data;
+  if (scratch.sums != nullptr) operands.out.data = scratch.sums;
   if (has_dead_pairs_ && shape_.listed) {
     const size_t bytes = elements * (shape_.float_sums ? sizeof(float) : sizeof(uint16_t));
-    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(pass.out.data), 0, bytes, stream),
+    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(operands.out.data), 0, bytes, stream),
                "zero a tensor");
   } else if (const auto count = static_cast<int64_t>(dead_pieces_.bytes() / sizeof(u64)); count > 0) {
-    zero_->launch(elementwise_grid(device_, 32 * count), stream, pass.out.data, static_cast<u32>(pass.out.shape[3]),
-                  dead_pieces_.data(), count);
+    before_->launch(elementwise_grid(device_, 32 * count), stream, operands.out.data,
+                    static_cast<u32>(operands.out.shape[3]), dead_pieces_.data(), count);
   }
-  for (int64_t first = 0; first < workload_->goal.problem.head_dim; first += shape_.head_dim) {
-    pass.held = slice(operands.held, first, shape_.head_dim);
-    pass.keys = slice(operands.keys, first, shape_.head_dim);
-    ProgramParameters all = parameters(pass);
+  for (int64_t first = 0; first < goal_.problem.head_dim; first += shape_.head_dim) {
+    ProgramParameters all = parameters(operands, {.held = slice(scratch.staged.held, first, shape_.head_dim),
+                                                  .keys = slice(scratch.staged.keys, first, shape_.head_dim)});
     all.sparse.add = first > 0;
     launch(all, stream);
   }
-  if (sums != nullptr) finish_.launch(elementwise_grid(device_, elements), stream, sums, operands.out.data, elements);
+  if (scratch.sums != nullptr)
+    finish_.launch(elementwise_grid(device_, elements), stream, scratch.sums, result, elements);
 }
 
 }  // namespace ziggs

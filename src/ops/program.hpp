@@ -15,37 +15,40 @@ KernelVariant program_variant(const Goal& goal, const KernelShape& shape, int ar
 /// One program, with its records and kernels on a device.
 class GpuProgram {
  public:
-  GpuProgram(const Device& device, const std::shared_ptr<const Workload>& workload, const Program& program);
+  GpuProgram(const Device& device, const Workload& workload, const Program& program);
 
   [[nodiscard]] size_t workspace_bytes(const Operands& operands) const;
   void run(const Operands& operands, Workspace workspace, Stream stream) const;
 
  private:
+  struct Tensors;
   struct Scratch;
 
-  GpuProgram(const Device& device, std::shared_ptr<const Workload> workload, const Program& program,
-             const Records& records);
+  GpuProgram(const Device& device, const Workload& workload, const Program& program, const Records& records);
 
+  [[nodiscard]] Tensors tensors_of(const Operands& operands) const;
   [[nodiscard]] Scratch carve(const Operands& operands, void* workspace) const;
-  [[nodiscard]] Feed feed(const Operands& operands) const;
-  [[nodiscard]] ProgramParameters parameters(const Operands& operands) const;
+  [[nodiscard]] Feed feed(const Tensors& tensors) const;
+  [[nodiscard]] ProgramParameters parameters(const Operands& operands, const Tensors& tensors) const;
   void launch(const ProgramParameters& parameters, Stream stream) const;
-  void run_dense(const Operands& operands, float* partials, Stream stream) const;
-  void run_sddmm(const Operands& operands, float* sums, Stream stream) const;
+  void run_dense(const Operands& operands, const Scratch& scratch, Stream stream) const;
+  void run_sddmm(Operands operands, const Scratch& scratch, Stream stream) const;
 
   const Device& device_;
-  std::shared_ptr<const Workload> workload_;
+  Goal goal_;
+  Operands wanted_;
   Recipe recipe_;
   KernelShape shape_;
   KernelVariant variant_;
   Kernel main_;
   Kernel copy_;
-  Kernel finish_;  ///< Merges split rows, or rounds SDDMM's sums.
-  std::optional<Kernel> zero_;
+  Kernel finish_;                 ///< Merges split rows, or rounds SDDMM's sums.
+  std::optional<Kernel> before_;  ///< Zeroes SDDMM's dead pieces, or estimates the notes of backward.
+  std::optional<Kernel> sinks_;
   int blocks_ = 0;
   size_t partial_bytes_ = 0;
   bool has_dead_pairs_ = false;
-  DeviceBuffer pages_;
+  std::vector<std::shared_ptr<const std::byte>> pages_;  ///< Of each sheet. Plans share those of equal heads.
   DeviceBuffer token_masks_;
   DeviceBuffer listed_pairs_;
   DeviceBuffer work_;

@@ -40,14 +40,10 @@ bool is_within_causal(const Mask& mask) {
   return true;
 }
 
-/// The length of the products that one pair takes.
-double pair_dims(const Goal& goal) {
-  return static_cast<double>(operand_bytes(goal.operation, goal.problem).streamed) / element_bytes(goal.problem.dtype);
-}
-
 /// Of the whole GPU.
 double flop_per_cycle(const Goal& goal, PeakShares shares) {
-  const double share = std::lerp(shares.at_64, shares.at_128, std::clamp(pair_dims(goal) / 128 - 1, 0.0, 1.0));
+  const double dims = is_attention(goal.operation) ? goal.problem.head_dim + goal.problem.value_dim : pair_dims(goal);
+  const double share = std::lerp(shares.at_64, shares.at_128, std::clamp(dims / 128 - 1, 0.0, 1.0));
   return share * (peak_flop_per_cycle(goal) * goal.target.multiprocessors);
 }
 
@@ -114,7 +110,7 @@ Figures count_figures(const Mask& mask, const Program& program) {
 JsonFields purpose_fields(const Program& program) {
   const Problem& problem = program.problem;
   return {{"op", name_of(program.operation)}, {"gpu", program.gpu},
-          {"batch", problem.batch},           {"heads", problem.heads},
+          {"batch", problem.batch},           {"heads", problem.heads * problem.streamed_heads},
           {"kv_heads", problem.kv_heads},     {"head_dim", problem.head_dim},
           {"value_dim", problem.value_dim},   {"dtype", name_of(problem.dtype)},
           {"source", name_of(program.source)}};

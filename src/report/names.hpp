@@ -9,8 +9,8 @@
 
 namespace ziggs {
 
-inline constexpr std::array<std::string_view, 5> operation_names{"attention", "sddmm", "spmm", "spmm-transposed",
-                                                                 "linear"};
+inline constexpr std::array<std::string_view, 7> operation_names{
+    "attention", "sddmm", "spmm", "spmm-transposed", "linear", "backward", "backward-keys"};
 inline constexpr std::array<std::string_view, 3> dtype_names{"bf16", "fp16", "fp32"};
 inline constexpr std::array<std::string_view, 4> order_names{"unshared", "row-major", "greedy", "learned"};
 inline constexpr std::array<std::string_view, 3> source_names{"compiled", "modelled", "measured"};

@@ -115,7 +115,7 @@ std::string html_page(std::string_view name, const Schedule& schedule, int64_t h
   if (schedule.programs.empty()) page += concat(R"(<section class="alone">)", given_mask(mask, head), "</section>\n");
   if (reordered) page += reordering_section(*reordered, head);
   for (const Program& program : schedule.programs) {
-    const Mask held = held_rows_mask(program.operation, mask);
+    const Mask held = held_rows_mask(program, mask);
     page += concat("<section>", overview(program, count_figures(held, program)), grouping(held, program, head),
                    timing(held, program), "</section>\n");
   }

@@ -38,12 +38,12 @@ std::string describe_mask(const Schedule& schedule) {
 
 std::string describe_purpose(const Program& program) {
   const Problem& problem = program.problem;
-  return concat(name_of(program.operation), " on the ", program.gpu, ": batch ", problem.batch, ", ",
-                counted(problem.heads, "head"),
-                problem.kv_heads != problem.heads ? " on " + counted(problem.kv_heads, "key/value head") : "", ", dim ",
-                problem.head_dim,
-                problem.value_dim != problem.head_dim ? concat(", value dim ", problem.value_dim) : "", ", ",
-                name_of(problem.dtype));
+  const int heads = problem.heads * problem.streamed_heads;
+  return concat(
+      name_of(program.operation), " on the ", program.gpu, ": batch ", problem.batch, ", ", counted(heads, "head"),
+      problem.kv_heads != heads ? " on " + counted(problem.kv_heads, "key/value head") : "", ", dim ", problem.head_dim,
+      problem.value_dim != problem.head_dim ? concat(", value dim ", problem.value_dim) : "", ", ",
+      name_of(problem.dtype));
 }
 
 std::string describe_time(const Program& program) {
@@ -54,7 +54,7 @@ std::string describe_dense(const Program& program, const Figures& figures) {
   const double ratio = figures.dense_modelled_us / program.microseconds;
   const std::string dense = concat(format_time(figures.dense_modelled_us), " modelled on the ",
                                    goal_of(program).target.name, " for a dense kernel with no mask to apply");
-  const char* rival = program.operation == Operation::attention ? "Dense attention" : "A dense product";
+  const char* rival = is_attention(program.operation) ? "Dense attention" : "A dense product";
   if (ratio >= 1.05) return concat(rival, " would be slower, by ", times(ratio), " (", dense, ").");
   if (ratio > 0.95) return concat(rival, " would be about as fast (", dense, ").");
   return concat(rival, " would be faster, by ", times(1 / ratio), " (", dense, ").");
@@ -81,7 +81,7 @@ std::string one_line_summary(const Program& program, const Figures& figures) {
 std::vector<std::string> summary_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines{concat(name, ": ", describe_mask(schedule))};
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(held_rows_mask(program.operation, schedule.mask), program);
+    const Figures figures = count_figures(held_rows_mask(program, schedule.mask), program);
     lines.emplace_back();
     lines.push_back(describe_purpose(program));
     for (const Fact& fact : program_facts(program, figures)) lines.push_back(fact_line(fact));
@@ -93,7 +93,7 @@ std::vector<std::string> summary_lines(const std::string& name, const Schedule& 
 std::vector<std::string> json_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines;
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(held_rows_mask(program.operation, schedule.mask), program);
+    const Figures figures = count_figures(held_rows_mask(program, schedule.mask), program);
     lines.push_back(json_line(name, json_fields(schedule.mask, schedule.cell_tokens, program, figures)));
   }
   return lines;

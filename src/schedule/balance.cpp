@@ -15,7 +15,7 @@ namespace {
 
 /// The share of the L2 for the heads that are under way. Each half of it keeps its own copy of what its multiprocessors
 /// read, two windows overlap, and the held rows and the results pass through, as does a sparse operand.
-double window_l2_share(Operation operation) { return operation == Operation::attention ? 0.2 : 0.125; }
+double window_l2_share(Operation operation) { return is_attention(operation) ? 0.2 : 0.125; }
 
 /// Past this many tasks for each block, the end of a launch matters little.
 constexpr int64_t many_tasks = 48;

@@ -65,14 +65,15 @@ class SheetCoverage {
     }
     for (const ReplayedStep& step : job.steps) {
       for (int piece = 0; piece < records.shape.key_pieces(); ++piece) {
-        add_piece(strips_[at], task.loads[step.load][piece],
+        const auto [place, kept] = task.loads[step.load][piece];
+        add_piece(strips_[at], place.head() * records.streamed_head_strips + place.strip(), kept,
                   read_piece(records.shape, records.token_masks, step.entry, strip, piece));
       }
     }
   }
 
-  void add_piece(std::vector<Run>& runs, SlotStrip keys, Piece piece) {
-    for (uint16_t& row : piece) row &= keys.kept;
+  void add_piece(std::vector<Run>& runs, uint32_t column, uint16_t kept, Piece piece) {
+    for (uint16_t& row : piece) row &= kept;
     if (piece == Piece{}) return;
     uint32_t id = full_piece;
     if (piece != pieces_[full_piece]) {
@@ -80,10 +81,10 @@ class SheetCoverage {
       if (added) pieces_.push_back(piece);
       id = found->second;
     }
-    if (!runs.empty() && runs.back().piece == id && runs.back().first + runs.back().count == keys.place.strip()) {
+    if (!runs.empty() && runs.back().piece == id && runs.back().first + runs.back().count == column) {
       ++runs.back().count;
     } else {
-      runs.push_back({keys.place.strip(), 1, id});
+      runs.push_back({column, 1, id});
     }
   }
 

@@ -174,10 +174,12 @@ Compiled compile_program(const Mask& mask, const Goal& goal, const Ordering& ord
 }
 
 Schedule compile(const Mask& mask, const Problem& problem, const CompileOptions& options) {
-  const Goal goal = make_goal(options.operation, problem, mask.shape(), find_target(options.gpu, options.smem_bytes));
-  const Mask held = held_rows_mask(options.operation, mask);
   Schedule schedule{.mask = mask, .cell_tokens = options.cell_tokens, .programs = {}};
-  schedule.programs.push_back(compile_program(held, goal, {.kind = options.order, .seed = options.seed}).program);
+  for (const Operation pass : passes_of(options.operation)) {
+    const Goal goal = make_goal(pass, problem, mask.shape(), find_target(options.gpu, options.smem_bytes));
+    const Mask held = held_rows_mask(pass, goal.problem, mask);
+    schedule.programs.push_back(compile_program(held, goal, {.kind = options.order, .seed = options.seed}).program);
+  }
   return schedule;
 }
 

@@ -42,7 +42,7 @@ struct EngineFit {
 };
 
 /// By `StepKind`, and then by `Cores`.
-constexpr std::array<std::array<EngineFit, 3>, 3> fits{{
+constexpr std::array<std::array<EngineFit, 3>, 5> fits{{
     {{{{44, 6.5, 0.75}, {200, 300, 0.8}, 0.25, 0.1},
       {{17, 7, 1.95}, {250, 90, 12.5}, 1.0, 1.0},
       {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
@@ -52,6 +52,12 @@ constexpr std::array<std::array<EngineFit, 3>, 3> fits{{
     {{{{25, 6, 1.0}, {1100, 30, 3}, 0.25, 0.1},
       {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
       {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
+    {{{{44, 6.5, 0.85}, {200, 300, 1.2}, 0.375, 0.1},
+      {{17, 9, 1.95}, {250, 110, 10}, 1.5, 1.0},
+      {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1.0}}},
+    {{{{44, 6.5, 0.9}, {200, 300, 1.6}, 0.5, 0.1},
+      {{17, 9, 1.95}, {250, 110, 9}, 2.0, 1.0},
+      {{30, 30, 1.8}, {400, 200, 9}, 2.0, 1.0}}},
 }};
 
 constexpr double scalar_flop_per_cycle = 256;
@@ -60,7 +66,17 @@ constexpr double scalar_flop_per_cycle = 256;
 OperandBytes slice_bytes(const Goal& goal, const KernelConfig& kernel) {
   Problem slice = goal.problem;
   slice.value_dim = std::min(slice.value_dim, kernel.width);
-  return operand_bytes(goal.operation, slice);
+  if (!is_backward(goal.operation)) return operand_bytes(goal.operation, slice);
+  slice.head_dim = std::min(slice.head_dim, kernel.width);
+  OperandBytes bytes = operand_bytes(goal.operation, goal.problem);
+  bytes.stored = operand_bytes(goal.operation, slice).stored;
+  return bytes;
+}
+
+/// Backward multiplies a pair once for its scores, and again for what it stores.
+double product_dims(const Goal& goal, const OperandBytes& bytes) {
+  return static_cast<double>(bytes.streamed + (is_backward(goal.operation) ? bytes.stored : 0)) /
+         element_bytes(goal.problem.dtype);
 }
 
 int32_t whole(double cycles) { return static_cast<int32_t>(cycles) + 1; }
@@ -69,6 +85,11 @@ int32_t whole(double cycles) { return static_cast<int32_t>(cycles) + 1; }
 
 OperandBytes operand_bytes(Operation operation, const Problem& problem) {
   const int64_t element = element_bytes(problem.dtype);
+  if (is_backward(operation)) {
+    const int64_t both = problem.head_dim + problem.value_dim;
+    const int64_t sums = operation == Operation::backward_keys ? both : problem.head_dim;
+    return {.held = element * both, .streamed = element * both, .stored = element * sums, .partial = 4 * sums};
+  }
   const bool scores = operation == Operation::attention || operation == Operation::sddmm;
   const int64_t head = scores ? problem.head_dim : 0;
   const int64_t value = operation == Operation::sddmm ? 0 : problem.value_dim;
@@ -78,6 +99,8 @@ OperandBytes operand_bytes(Operation operation, const Problem& problem) {
           .partial = 4 * value,
           .pair = operation == Operation::attention ? 0 : element};
 }
+
+double pair_dims(const Goal& goal) { return product_dims(goal, operand_bytes(goal.operation, goal.problem)); }
 
 double peak_flop_per_cycle(const Goal& goal) {
   return goal.problem.dtype == DataType::fp32 ? scalar_flop_per_cycle : goal.target.tensor_flop_per_cycle;
@@ -94,8 +117,9 @@ Costs model_costs(const Goal& goal, const Recipe& recipe) {
   const auto job_bytes = static_cast<double>((bytes.held + bytes.stored) * shape.rows);
 
   const double pieces = shape.warp_strips() * shape.key_pieces();
-  const double piece_flop = 2.0 * 16 * 16 * static_cast<double>(bytes.streamed) / shape.element_bytes();
-  const double tensor_cycles = pieces * piece_flop / peak_flop_per_cycle(goal);
+  const double piece_flop = 2.0 * 16 * 16 * product_dims(goal, bytes);
+  const double tensor_cycles =
+      pieces * piece_flop / (shape.cores == Cores::scalar ? scalar_flop_per_cycle : peak_flop_per_cycle(goal));
   const double read_cycles = fit.read_share * column_bytes * recipe.columns_per_load() / smem_bytes_per_cycle;
   const double step_cycles = shape.warps * std::max(fit.pipe.at(pieces, tensor_cycles), fit.pipe.fixed + read_cycles);
 
@@ -117,7 +141,7 @@ Costs model_costs(const Goal& goal, const Recipe& recipe) {
 }
 
 LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe) {
-  const double pairs = goal.operation == Operation::attention ? 0 : static_cast<double>(mask.live_pairs());
+  const double pairs = is_attention(goal.operation) ? 0 : static_cast<double>(mask.live_pairs());
   return {mask.shape(), value_slices(goal.operation, recipe.kernel, goal.problem),
           pairs / static_cast<double>(mask.shape().planes())};
 }

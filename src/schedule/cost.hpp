@@ -38,6 +38,9 @@ struct OperandBytes {
 
 OperandBytes operand_bytes(Operation operation, const Problem& problem);
 
+/// The length of the products that one pair takes.
+double pair_dims(const Goal& goal);
+
 /// Of one multiprocessor, in the goal's dtype.
 double peak_flop_per_cycle(const Goal& goal);
 

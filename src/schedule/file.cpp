@@ -168,6 +168,7 @@ std::string encode_program(const Program& program) {
   ByteWriter out;
   put_enum(out, program.operation);
   put_problem(out, program.problem);
+  if (program.operation == Operation::backward_keys) out.put(program.problem.streamed_heads);
   out.put_string(program.gpu);
   put_recipe(out, program.recipe);
   put_enum(out, program.order);
@@ -195,8 +196,11 @@ double get_microseconds(ByteReader& in) {
 }
 
 Program get_program(ByteReader& in) {
-  return {.operation = get_enum(in, Operation::linear),
-          .problem = get_problem(in),
+  const Operation operation = get_enum(in, Operation::backward_keys);
+  Problem problem = get_problem(in);
+  if (operation == Operation::backward_keys) problem.streamed_heads = get_int(in);
+  return {.operation = operation,
+          .problem = problem,
           .gpu = get_gpu(in),
           .recipe = get_recipe(in),
           .order = get_enum(in, OrderKind::learned),
@@ -275,7 +279,7 @@ ScheduleFile read_schedule_file(const std::filesystem::path& path) {
 Schedule checked_schedule(const ScheduleFile& file) {
   Schedule schedule{.mask = decode_mask(file.mask), .cell_tokens = file.cell_tokens, .programs = {}};
   for (const StoredProgram& stored : file.programs) {
-    check_program(held_rows_mask(stored.program.operation, schedule.mask), stored.program);
+    check_program(held_rows_mask(stored.program, schedule.mask), stored.program);
     schedule.programs.push_back(stored.program);
   }
   return schedule;

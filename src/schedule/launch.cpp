@@ -58,7 +58,7 @@ Launch build_launch(const Records& records, const Program& program, const Worklo
       const Origin origin{
           .item = item,
           .first_head = head,
-          .kv_head = head / problem.head_group(),
+          .streamed_head = head / problem.head_group() * problem.streamed_heads,
           .first_partial = first_partials[pool * slices + slice],
           .first_element = slice * width,
           .first_block = workload.blocks ? static_cast<u64>(workload.blocks->first_block(item, head)) : 0};

@@ -31,5 +31,7 @@ class Pools {
 };
 
 inline constexpr int max_pooled_heads = 128;
+/// As many as a `Place` can name.
+inline constexpr int max_streamed_heads = 256;
 
 }  // namespace ziggs

@@ -225,10 +225,12 @@ class SheetEncoder {
 
   void add_streamed(const Task& task, size_t load) {
     const uint32_t unit = records_.streamed_unit_strips;
+    const uint32_t per_head = records_.streamed_head_strips;
     begin_load(false, std::popcount(task.users[load]));
     for (const uint32_t column : columns(task, load)) {
       const uint32_t first = column == no_column ? kept_keys_.size() : column * unit;
-      load_.units.push_back(Place::at(0, first));
+      load_.units.push_back(column == no_column ? Place::at(0, per_head)
+                                                : Place::at(first / per_head, first % per_head));
       for (uint32_t piece = first; piece < first + unit; ++piece) {
         load_.kept_keys.push_back(piece < kept_keys_.size() ? kept_keys_[piece] : UINT16_MAX);
       }
@@ -323,15 +325,18 @@ class SheetEncoder {
 };
 
 /// A null `sparse` leaves the tile lists out.
-Records build(const Mask& mask, const Program& program, const Workload* sparse) {
+Records build(const Mask& mask, const Program& program, AttentionFeatures features, const Workload* sparse) {
   validate_program(program, mask.shape());
   const Recipe& recipe = program.recipe;
   Records records;
-  records.shape = kernel_shape(program.operation, recipe.kernel, program.problem,
+  Problem problem = program.problem;
+  problem.features = features;
+  records.shape = kernel_shape(program.operation, recipe.kernel, problem,
                                sparse != nullptr ? sparse->blocks->block() : piece_tokens);
   records.has_tile_lists = sparse != nullptr;
   records.held_unit_strips = recipe.row_tokens() / piece_tokens;
   records.streamed_unit_strips = recipe.column_tokens() / piece_tokens;
+  records.streamed_head_strips = mask.shape().key_pieces() / problem.streamed_heads;
   records.sheets.resize(program.sheets.size());
 
   TokenMaskWriter token_masks(mask, records.shape, records.token_masks);
@@ -355,9 +360,9 @@ Records build(const Mask& mask, const Program& program, const Workload* sparse) 
 }  // namespace
 
 Records build_records(const Workload& workload, const Program& program) {
-  return build(workload.mask, program, workload.blocks ? &workload : nullptr);
+  return build(workload.mask, program, workload.goal.problem.features, workload.blocks ? &workload : nullptr);
 }
 
-Records build_records(const Mask& mask, const Program& program) { return build(mask, program, nullptr); }
+Records build_records(const Mask& mask, const Program& program) { return build(mask, program, {}, nullptr); }
 
 }  // namespace ziggs

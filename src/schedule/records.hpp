@@ -25,6 +25,7 @@ struct Records {
   KernelShape shape{};
   int held_unit_strips = 0;
   int streamed_unit_strips = 0;
+  uint32_t streamed_head_strips = 0;  ///< The columns of pieces that each streamed head has in the mask.
   std::vector<std::byte> pages;
   std::vector<uint32_t> token_masks;
   bool has_tile_lists = false;

@@ -33,5 +33,8 @@ struct ReplayedTask {
 /// Reads a task's pages as the kernel's loaders and consumers do. Throws InputError if they could deadlock, or if a
 /// slot could be refilled while it is in use.
 ReplayedTask replay_task(const Records& records, PageRange pages);
+inline ReplayedTask replay_task(const Records& records, const Stretch& stretch) {
+  return replay_task(records, PageRange{static_cast<uint32_t>(stretch.first_page), stretch.pages});
+}
 
 }  // namespace ziggs

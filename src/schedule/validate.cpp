@@ -73,6 +73,9 @@ void validate_loads(const Task& task, const Recipe& recipe, const MaskShape& sha
 
 void validate_program(const Program& program, const MaskShape& shape) {
   check_problem(program.operation, program.problem, shape);
+  require(program.problem.streamed_heads >= 1 &&
+              (program.operation != Operation::backward_keys || program.problem.head_group() == 1),
+          "its heads do not fit its operation");
   const Recipe& recipe = program.recipe;
   validate_recipe(program.operation, recipe, program.problem);
   require(std::ssize(program.sheet_of_pool) == Pools(shape, recipe.pooled_heads).count(),

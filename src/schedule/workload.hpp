@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "schedule/compile.hpp"
 #include "ziggs/blocks.hpp"
@@ -8,7 +9,14 @@
 namespace ziggs {
 
 /// The mask whose rows the operation's consumers hold. The scheduler, the records and the checker see only this one.
-Mask held_rows_mask(Operation operation, const Mask& mask);
+/// For `backward_keys`, the queries of the streamed heads lie side by side, each head's padded to whole units.
+Mask held_rows_mask(Operation operation, const Problem& problem, const Mask& mask);
+inline Mask held_rows_mask(const Program& program, const Mask& mask) {
+  return held_rows_mask(program.operation, program.problem, mask);
+}
+
+/// The operations that run in turn when a user asks for one.
+std::vector<Operation> passes_of(Operation operation);
 
 /// Drops from the problem what the operation ignores, so that equal work has equal goals. Throws InputError if the
 /// problem does not fit the user's mask.
@@ -17,10 +25,10 @@ Goal make_goal(Operation operation, Problem problem, const MaskShape& shape, con
 /// An operation under a user's mask: all that its tensors and its results depend on.
 struct Workload {
   /// `block` is the sparse operand's.
-  Workload(Operation of_operation, const Mask& user_mask, int64_t block, const Problem& of_problem,
-           const Target& target);
+  Workload(Operation of_operation, const Mask& of_mask, int64_t block, const Problem& of_problem, const Target& target);
 
   Goal goal;
+  Mask user_mask;
   Mask mask;                          ///< As `held_rows_mask` gives it.
   std::optional<BlockLayout> blocks;  ///< Of the user's mask. Attention has none.
 

@@ -15,16 +15,29 @@ constexpr int max_consumer_warps = 24;
 constexpr int max_width = 256;
 
 /// What a consumer's thread needs beyond its operands, for addresses, fragments in flight and its place in the ring.
-int spare_registers_needed(const KernelShape& shape, const Target& target) {
+int spare_registers_needed(const KernelShape& shape, bool hopper) {
+  const KernelFeatures& features = shape.features;
+  const int options = 4 * features.padding + 8 * (features.alibi || features.dropout) + 8 * features.dropout;
   // Only Hopper's compiler keeps the bookkeeping in uniform registers.
-  const int bookkeeping = target.is_hopper() ? 20 : 28;
+  const int bookkeeping = options + (hopper ? 20 : 28);
   if (shape.cores == Cores::scalar) return bookkeeping + 16 + (shape.head_dim > 0 ? 8 * shape.warp_strips() : 0);
-  if (shape.cores == Cores::tile) return shape.step == StepKind::attention ? 24 : 28;
-  if (shape.step == StepKind::attention) return bookkeeping;
-  return target.is_hopper() ? (shape.step == StepKind::spmm ? 16 : 20) : 36;
+  if (shape.cores == Cores::tile) return options + (shape.attends() ? 24 : 28);
+  if (shape.attends()) return bookkeeping;
+  return hopper ? (shape.step == StepKind::spmm ? 16 : 20) : 36;
+}
+
+bool would_spill(const KernelShape& shape, bool hopper) {
+  return shape.operand_registers() + spare_registers_needed(shape, hopper) > shape.consumer_registers(hopper);
+}
+
+/// The kernel that needs the least of everything. It may spill, so that the widest heads still run.
+KernelConfig last_resort(const Problem& problem) {
+  return {problem.dtype == DataType::fp32 ? Engine::scalar : Engine::warp, 4, 1, 16, 16, min_slots, 64};
 }
 
 bool is_one_of(int value, std::initializer_list<int> choices) { return std::ranges::count(choices, value) != 0; }
+
+bool has_scalar_engine(Operation operation) { return !is_attention(operation) && operation != Operation::linear; }
 
 bool engine_has_consumer(const KernelConfig& config) {
   if (config.engine == Engine::tile)
@@ -42,6 +55,15 @@ constexpr KernelConfig scalar(int consumers, int rows, int keys) { return {Engin
 /// Upper bounds: wide dims and small budgets get fewer consumers.
 std::vector<KernelConfig> shapes_for(Operation operation, const Problem& problem, const Target& target) {
   if (problem.dtype == DataType::fp32) return {scalar(16, 16, 16), scalar(12, 32, 16), scalar(12, 32, 32)};
+  if (is_backward(operation)) {
+    return {tile(3, 64),
+            tile(2, 64),
+            tile(2, 128),
+            warp(16, 1, 16, 16),
+            warp(8, 2, 32, 32),
+            warp(8, 1, 32, 32),
+            target.is_hopper() ? warp(12, 1, 16, 32) : warp(3, 4, 64, 64)};
+  }
   // Past dim 64, sixteen such warps of attention spill, though their operands alone would fit.
   const int pairs = operation == Operation::attention && problem.head_dim + problem.value_dim > 128 ? 6 : 8;
   std::vector shapes{tile(4, 64), warp(20, 1, 16, 16), warp(pairs, 2, 32, 32), warp(12, 1, 32, 32)};
@@ -51,12 +73,19 @@ std::vector<KernelConfig> shapes_for(Operation operation, const Problem& problem
     if (problem.head_dim + problem.value_dim > max_width) shapes.push_back(tile(3, 32));
   } else {
     shapes.insert(shapes.end(), {tile(5, 64), warp(16, 1, 32, 32)});
+    if (has_scalar_engine(operation)) shapes.push_back(scalar(16, 16, 16));
   }
   return shapes;
 }
 
 /// Slices repeat work, so attention and SDDMM take them only when they must. SpMM trades them against rows held.
 std::vector<int> widths_for(Operation operation, const Problem& problem) {
+  if (is_backward(operation)) {
+    const int dim = std::max(problem.head_dim, problem.value_dim);
+    if (dim > 128) return {max_width, 128, 64};
+    if (dim > 64 && problem.dtype == DataType::fp32) return {max_width, 64};
+    return {max_width};
+  }
   if (operation == Operation::attention || operation == Operation::sddmm) {
     if (problem.dtype != DataType::fp32) return {max_width};
     if (problem.head_dim + problem.value_dim <= max_width) return {max_width};
@@ -70,38 +99,51 @@ std::vector<int> widths_for(Operation operation, const Problem& problem) {
 }  // namespace
 
 KernelShape kernel_shape(Operation operation, const KernelConfig& config, const Problem& problem, int64_t block) {
-  const StepKind step = operation == Operation::attention ? StepKind::attention
-                        : operation == Operation::sddmm   ? StepKind::sddmm
-                                                          : StepKind::spmm;
-  const auto in_hand = [](int dim, int most) { return round_up(std::min(dim, most), 16); };
+  constexpr std::array steps{StepKind::attention, StepKind::sddmm,           StepKind::spmm,         StepKind::spmm,
+                             StepKind::spmm,      StepKind::query_gradients, StepKind::key_gradients};
+  const StepKind step = steps.at(static_cast<size_t>(operation));
+  const auto in_hand = [&](int dim, bool sliced) {
+    if (is_backward(operation) && dim > config.width) return round_up(dim, config.width);
+    return round_up(std::min(dim, sliced ? config.width : max_width), 16);
+  };
   const bool is_scalar = config.engine == Engine::scalar;
-  return {.step = step,
-          .cores = is_scalar                       ? Cores::scalar
-                   : config.engine == Engine::tile ? Cores::tile
-                                                   : Cores::warp,
-          .consumers = config.consumers,
-          .warps = config.warps,
-          .rows = config.rows,
-          .keys = config.keys,
-          .slots = config.slots,
-          .head_dim = step == StepKind::spmm
-                          ? 0
-                          : in_hand(problem.head_dim, step == StepKind::sddmm ? config.width : max_width),
-          .value_dim = step == StepKind::sddmm ? 0 : in_hand(problem.value_dim, config.width),
-          .sparse_transposed = operation == Operation::spmm_transposed,
-          .dense_transposed = operation == Operation::linear && !is_scalar,
-          .listed = step != StepKind::attention && block % 16 != 0,
-          .float_sums = step == StepKind::sddmm && (is_scalar || problem.head_dim > config.width)};
+  const bool fp32 = problem.dtype == DataType::fp32;
+  const auto [padding, soft_cap, alibi, sinks, dropout] = problem.features;
+  KernelShape shape{.step = step,
+                    .cores = is_scalar                       ? Cores::scalar
+                             : config.engine == Engine::tile ? Cores::tile
+                                                             : Cores::warp,
+                    .consumers = config.consumers,
+                    .warps = config.warps,
+                    .rows = config.rows,
+                    .keys = config.keys,
+                    .slots = config.slots,
+                    .head_dim = step == StepKind::spmm ? 0 : in_hand(problem.head_dim, step == StepKind::sddmm),
+                    .value_dim = step == StepKind::sddmm ? 0 : in_hand(problem.value_dim, true),
+                    .width = config.width,
+                    .element_bytes = element_bytes(problem.dtype),
+                    .sparse_transposed = operation == Operation::spmm_transposed,
+                    .dense_transposed = operation == Operation::linear && !is_scalar,
+                    .listed = !is_attention(operation) && (block % 16 != 0 || (is_scalar && !fp32)),
+                    .float_sums = step == StepKind::sddmm && (fp32 || problem.head_dim > config.width),
+                    .parks = false,
+                    .features = {padding, soft_cap, alibi, sinks && step != StepKind::key_gradients, dropout}};
+  shape.parks = shape.backward() && shape.cores == Cores::tile && would_spill(shape, true);
+  return shape;
 }
 
 int value_slices(Operation operation, const KernelConfig& config, const Problem& problem) {
-  return operation == Operation::sddmm ? 1 : ceil_div(problem.value_dim, config.width);
+  if (operation == Operation::sddmm) return 1;
+  const int over_keys = is_backward(operation) ? problem.head_dim : 0;
+  const int over_values = operation == Operation::backward_queries ? 0 : problem.value_dim;
+  return ceil_div(std::max(over_keys, over_values), config.width);
 }
 
 std::optional<std::string> why_malformed(Operation operation, const KernelConfig& config, const Problem& problem) {
   if (!engine_has_consumer(config)) return "the engine has no such consumer";
-  if ((config.engine == Engine::scalar) != (problem.dtype == DataType::fp32)) {
-    return "fp32 runs on the scalar engine, and the other dtypes on the tensor cores";
+  const bool is_scalar = config.engine == Engine::scalar;
+  if (is_scalar != (problem.dtype == DataType::fp32) && !(is_scalar && has_scalar_engine(operation))) {
+    return "fp32 runs on the scalar engine, and in the other dtypes only SDDMM and SpMM may";
   }
   if (config.consumers < 1 || config.consumers > max_consumer_warps / config.warps ||
       config.consumers * config.warps % 4 != 0) {
@@ -111,8 +153,7 @@ std::optional<std::string> why_malformed(Operation operation, const KernelConfig
   if (!is_one_of(config.width, {64, 128, 192, max_width})) return "the width is not 64, 128, 192 or 256";
   const KernelShape shape = kernel_shape(operation, config, problem);
   if (shape.jobs_per_slot() == 0) return "a job's rows do not fit in a slot";
-  if ((shape.step != StepKind::attention || shape.cores == Cores::scalar) &&
-      config.keys * shape.element_bytes() > panel_row_bytes) {
+  if ((!shape.attends() || is_scalar) && config.keys * (is_scalar ? 4 : 2) > panel_row_bytes) {
     return "a row of a tile is wider than a panel";
   }
   if (shape.dense_transposed && shape.cores == Cores::tile && config.keys != 64) {
@@ -127,8 +168,9 @@ std::optional<std::string> why_illegal(Operation operation, const KernelConfig& 
   if (config.engine == Engine::tile && !target.is_hopper()) return "the tile engine needs sm_90";
   const KernelShape shape = kernel_shape(operation, config, problem);
   if (shape.smem_bytes() > target.smem_bytes) return "the slots do not fit in shared memory";
-  if (shape.operand_registers() + spare_registers_needed(shape, target) >
-      shape.consumer_registers(target.is_hopper())) {
+  KernelConfig least = last_resort(problem);
+  least.slots = config.slots;
+  if (would_spill(shape, target.is_hopper()) && !(is_attention(operation) && config == least)) {
     return "the consumers' registers would spill";
   }
   return std::nullopt;
@@ -153,17 +195,16 @@ std::vector<KernelConfig> default_configs(Operation operation, const Problem& pr
     for (KernelConfig shape : shapes_for(operation, problem, target)) {
       // Only `wgmma` gains more from a wide slice of SpMM than it loses in rows held.
       const bool too_wide = std::min(width, problem.value_dim) > 128 && shape.engine != Engine::tile;
-      if (too_wide && operation != Operation::attention && operation != Operation::sddmm) continue;
+      if (too_wide && !is_attention(operation) && operation != Operation::sddmm) continue;
       shape.width = width;
       const auto config = largest_legal(shape);
       if (config && std::ranges::count(configs, *config) == 0) configs.push_back(*config);
     }
   }
   if (configs.empty()) {
-    const Engine engine = problem.dtype == DataType::fp32 ? Engine::scalar : Engine::warp;
-    const KernelConfig least{engine, 4, 1, 16, 16, min_slots, widths_for(operation, problem).back()};
+    if (const auto least = largest_legal(last_resort(problem))) return {*least};
     refuse("the shared-memory budget is ", target.smem_bytes, " bytes, but this problem needs at least ",
-           kernel_shape(operation, least, problem).smem_bytes(), ".");
+           kernel_shape(operation, last_resort(problem), problem).smem_bytes(), ".");
   }
   // One warp for each scheduler cannot hide any latency, so that is a last resort.
   const auto starved = [](const KernelConfig& config) { return config.consumers * config.warps == 4; };

@@ -104,7 +104,7 @@ void check_problem(const Problem& problem, const MaskShape& shape) {
 }
 
 void check_problem(Operation operation, const Problem& problem, const MaskShape& shape) {
-  if (operation == Operation::attention) check_dims(problem, 8, max_attention_dim);
+  if (is_attention(operation)) check_dims(problem, 8, max_attention_dim);
   check_problem(problem, shape);
 }
 

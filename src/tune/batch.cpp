@@ -22,8 +22,8 @@ RecordKey make_key(const ScheduleFile& file, const Program& purpose, const Tunin
   ByteWriter pattern;
   const Problem& problem = purpose.problem;
   pattern.put(file.cell_tokens);
-  for (const int field : {static_cast<int>(purpose.operation), problem.batch, problem.heads, problem.kv_heads,
-                          problem.head_dim, problem.value_dim, static_cast<int>(problem.dtype)}) {
+  for (const int field : {static_cast<int>(purpose.operation), problem.batch, problem.heads * problem.streamed_heads,
+                          problem.kv_heads, problem.head_dim, problem.value_dim, static_cast<int>(problem.dtype)}) {
     pattern.put(field);
   }
   key.pattern = digest(file.mask, digest(pattern.bytes())).hex();

@@ -61,7 +61,7 @@ Tuned tune(const Mask& mask, const Goal& goal, const Ordering& ordering, const T
   add(make_trial ? measured_recipes : modelled_recipes, quick);
   // Where a sparse operand streams through the L2, tasks that sweep their columns in step can beat any other order.
   // Only a card can tell.
-  if (make_trial && goal.operation != Operation::attention && quick.kind == OrderKind::greedy) {
+  if (make_trial && !is_attention(goal.operation) && quick.kind == OrderKind::greedy) {
     add(swept_recipes, {.kind = OrderKind::row_major});
   }
 

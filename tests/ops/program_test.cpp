@@ -3,6 +3,7 @@
 
 #include <catch2/catch.hpp>
 #include <cstdlib>
+#include <deque>
 
 #include "tests/ops/mirror.hpp"
 #include "tests/support/masks.hpp"
@@ -17,32 +18,43 @@ namespace {
 /// Calls `run` with twins of the operands in device memory, and a poisoned workspace of `bytes(twins)`.
 void on_device(const Operands& host, const std::function<size_t(const Operands&)>& bytes,
                const std::function<void(const Operands&, Workspace)>& run) {
-  const int64_t rows = host.out.shape[2];
-  const int64_t sums = host.log_sum_exp == nullptr ? 0 : host.out.shape[0] * host.out.shape[1] * rows;
-  const Mirror held(host.held);
-  const Mirror keys(host.keys);
-  const Mirror values(host.values);
-  const Mirror sparse(host.sparse);
-  const Mirror out(host.out);
-  const Mirror log_sum_exp(ConstTensor::contiguous(host.log_sum_exp, DataType::fp32, {1, 1, 1, sums}));
-  const Mirror bias(ConstTensor::contiguous(host.bias, host.out.dtype, {1, 1, 1, host.bias == nullptr ? 0 : rows}));
-  const Operands twins{held.view(),
-                       keys.view(),
-                       values.view(),
-                       sparse.view(),
-                       out.view(),
-                       sums == 0 ? nullptr : static_cast<float*>(log_sum_exp.view().data),
-                       host.bias == nullptr ? nullptr : bias.view().data,
-                       host.scale};
+  std::deque<Mirror> mirrors;
+  std::vector<const Mirror*> outputs;
+  const auto mirror = [&]<class Pointee>(TensorView<Pointee>& tensor) {
+    if (tensor.data == nullptr) return;
+    tensor.data = mirrors.emplace_back(tensor).view().data;
+    if (!std::is_const_v<Pointee>) outputs.push_back(&mirrors.back());
+  };
+  const auto mirror_array = [&]<class Element>(Element*& data, size_t array_bytes) {
+    using Pointee = std::conditional_t<std::is_const_v<Element>, const void, void>;
+    auto array =
+        TensorView<Pointee>::contiguous(data, DataType::fp16, {1, 1, 1, static_cast<int64_t>(array_bytes / 2)});
+    mirror(array);
+    data = static_cast<Element*>(array.data);
+  };
+  Operands twins = host;
+  AttentionOptions& options = twins.options;
+  AttentionGradients& to = twins.gradients;
+  const auto [batch, heads, rows, dim] = host.out.shape;
+  for (ConstTensor* input : {&twins.held, &twins.keys, &twins.values, &twins.sparse, &to.out}) mirror(*input);
+  for (Tensor* output : {&twins.out, &to.q, &to.k, &to.v}) mirror(*output);
+  mirror_array(twins.bias, rows * element_bytes(host.out.dtype));
+  mirror_array(twins.log_sum_exp, batch * heads * rows * sizeof(float));
+  mirror_array(to.log_sum_exp, batch * heads * rows * sizeof(float));
+  mirror_array(twins.notes, count_notes(host.held) * sizeof(Notes));
+  for (auto* ranges : {&options.query_ranges, &options.key_ranges}) mirror_array(*ranges, batch * sizeof(TokenRange));
+  for (auto* values : {&options.alibi_slopes, &options.sink_logits}) mirror_array(*values, heads * sizeof(float));
+  mirror_array(to.sink_logits, heads * sizeof(float));
+  mirror_array(options.seed, sizeof(uint64_t));
+
   const DeviceBuffer workspace(open_device(), bytes(twins));
   workspace.fill(0xff);
   run(twins, {workspace.data(), workspace.bytes()});
-  out.copy_back();
-  log_sum_exp.copy_back();
+  for (const Mirror* output : outputs) output->copy_back();
 }
 
 void run_on_gpu(const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands) {
-  const GpuProgram gpu(open_device(), workload, program);
+  const GpuProgram gpu(open_device(), *workload, program);
   on_device(
       operands, [&](const Operands& twins) { return gpu.workspace_bytes(twins); },
       [&](const Operands& twins, Workspace workspace) { gpu.run(twins, workspace, nullptr); });
@@ -85,6 +97,16 @@ TEST_CASE("the sparse products are right on the hard cases") {
 TEST_CASE("attention matches float64 on random masks and recipes") {
   on_both_paths([](const Target& target) {
     for (uint64_t seed = 0; seed < 150; ++seed) check_random_case(run_on_gpu, target, Operation::attention, seed);
+  });
+}
+
+TEST_CASE("gradients and options match the CPU's on random masks and recipes") {
+  on_both_paths([](const Target& target) {
+    for (uint64_t first = 0; first < 90; first += 10) {
+      DYNAMIC_SECTION("seeds from " << first) {
+        for (uint64_t seed = first; seed < first + 10; ++seed) check_random_gradients(run_on_gpu, target, seed);
+      }
+    }
   });
 }
 
@@ -140,21 +162,24 @@ TEST_CASE("a plan says where its orders came from, and gives the same bits every
   }
 }
 
-TEST_CASE("a workspace that is too small is refused") {
+TEST_CASE("a small workspace and an option that was not planned are refused") {
   const Problem problem{.heads = 1, .kv_heads = 1};
   const AttentionPlan plan({.mask = window_with_global_rows()}, problem);
   const DeviceBuffer memory(open_device(), 1 << 20);
   const Tensor odd = Tensor::contiguous(memory.data<uint16_t>() + 1, problem.dtype, {1, 1, 1500, 64});
   CHECK_THROWS_WITH(plan.run({odd, odd, odd, odd}, {}, nullptr), Contains("the workspace has 0 bytes"));
+  CHECK_THROWS_WITH(plan.run({odd, odd, odd, odd, nullptr, {}, {.soft_cap = 9}}, {}, nullptr),
+                    Contains("uses soft_cap, but the plan was made without it"));
 }
 
 TEST_CASE("the tuner measures right candidates, and rejects a wrong one") {
   const Card card = find_card();
   const Mask mask = window_with_global_rows();
-  const Operation operation = GENERATE(Operation::attention, Operation::sddmm, Operation::linear);
-  const auto workload = std::make_shared<const Workload>(operation, mask, 16, Problem{}, card.target);
+  const Operation operation = GENERATE(Operation::attention, Operation::sddmm, Operation::linear,
+                                       Operation::backward_queries, Operation::backward_keys);
+  const auto workload = std::make_shared<const Workload>(operation, mask, 16, Problem{.kv_heads = 8}, card.target);
   const TrialMaker make_trial = card.set_up(workload);
-  Tuned tuned = tune(mask, workload->goal, {}, make_trial, [](const std::string&) {});
+  Tuned tuned = tune(workload->mask, workload->goal, {}, make_trial, [](const std::string&) {});
   CHECK(tuned.program.source == Source::measured);
   for (const CandidateResult& result : tuned.candidates) CHECK(result.failure.empty());
 

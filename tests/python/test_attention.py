@@ -12,7 +12,6 @@ def check(tensors, mask, schedule=None, reference=None, given=None, **options):
         lambda q, k, v, *sinks: ziggs.attention(q, k, v, schedule, sink_logits=next(iter(sinks), None), **options),
         lambda q, k, v, *sinks: dense.attention(q, k, v, mask, *sinks, **(reference or {}))[0],
         tensors,
-        gradients=tensors[0].is_cpu,
         given=given,
     )
 
@@ -73,7 +72,7 @@ def test_strides_and_repeats_give_the_same_bits(device):
     schedule = ziggs.compile(random_mask(70, 70))
     packed = torch.randn(2, 70, 3, 4, 33, dtype=torch.bfloat16, device=device)
     views = [x.transpose(1, 2)[..., 1:] for x in packed.unbind(2)]
-    upstream = torch.randn_like(views[0]) if device.type == "cpu" else None
+    upstream = torch.randn_like(views[0])
     first, second = (
         dense.outputs_and_gradients(lambda *x: ziggs.attention(*x, schedule), tensors, upstream)
         for tensors in (views, [x.contiguous() for x in views])
@@ -82,10 +81,10 @@ def test_strides_and_repeats_give_the_same_bits(device):
     assert first[0].transpose(1, 2).is_contiguous()
 
 
-def test_the_log_sum_exp_and_its_gradient():
+def test_the_log_sum_exp_and_its_gradient(device):
     mask = random_mask(70, 70)
     schedule = ziggs.compile(mask)
-    tensors = inputs()
+    tensors = inputs(device=device)
     lse = ziggs.attention(*tensors, schedule, return_lse=True)[1]
     torch.testing.assert_close(lse, dense.attention(*tensors, mask)[1])
 
@@ -105,36 +104,38 @@ def test_scale(device, scale):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_padding_on_either_side(dtype):
+def test_padding_on_either_side(device, dtype):
     ranges = torch.tensor([[0, 70], [23, 70], [0, 41], [17, 18], [30, 30]])
     real = (torch.arange(70) >= ranges[:, :1]) & (torch.arange(70) < ranges[:, 1:])
     mask = random_mask(70, 70, density=0.9)
-    tensors = inputs(5, dtype=dtype)
-    poisoned = [x.masked_fill(~real[:, None, :, None], torch.nan) for x in tensors]
+    tensors = inputs(5, dtype=dtype, device=device)
+    poisoned = [x.masked_fill(~real[:, None, :, None].to(device), torch.nan) for x in tensors]
     padded = mask & real[:, None, :, None] & real[:, None, None, :]
-    check(tensors, padded, ziggs.compile(mask), given=poisoned, query_ranges=ranges, key_ranges=ranges.tolist())
+    check(
+        tensors, padded, ziggs.compile(mask), given=poisoned, query_ranges=ranges.to(device), key_ranges=ranges.tolist()
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_soft_cap_alibi_and_sinks_in_a_chunk(dtype):
+def test_soft_cap_alibi_and_sinks_in_a_chunk(device, dtype):
     mask = random_mask(4, 100, 100) & causal(100)
-    slopes = 2.0 ** -torch.arange(1, 5)
-    bias = -slopes[:, None, None] * (torch.arange(37, 80)[:, None] - torch.arange(80)).abs()
-    q, k, v = inputs(queries=43, keys=80, dtype=dtype)
+    slopes = 2.0 ** -torch.arange(1, 5, device=device)
+    bias = -slopes[:, None, None] * (torch.arange(37, 80)[:, None] - torch.arange(80)).abs().to(device)
+    q, k, v = inputs(queries=43, keys=80, dtype=dtype, device=device)
     options = {"soft_cap": 5.0, "alibi_slopes": slopes, "query_offset": 37}
     reference = {"soft_cap": 5.0, "bias": bias}
-    check([q * 4, k, v, torch.randn(4).to(dtype)], mask[:, 37:80, :80], ziggs.compile(mask), reference, **options)
+    check([q * 4, k, v, torch.randn(4).to(q)], mask[:, 37:80, :80], ziggs.compile(mask), reference, **options)
 
 
-def dropped(schedule, seed, tokens=128, first=0):
+def dropped(schedule, seed, device="cpu", tokens=128, first=0):
     """What dropout multiplies each weight by. With Q = 0 and V = I, the output is the weights."""
-    eye = torch.eye(tokens).expand(2, 2, -1, -1)
-    arguments = torch.zeros(2, 4, tokens - first, tokens), eye, eye, schedule
+    eye = torch.eye(tokens, device=device).expand(2, 2, -1, -1)
+    arguments = eye.new_zeros(2, 4, tokens - first, tokens), eye, eye, schedule
     plain = ziggs.attention(*arguments, query_offset=first)
-    return (ziggs.attention(*arguments, query_offset=first, dropout=0.25, seed=seed) / plain).nan_to_num(0)
+    return (ziggs.attention(*arguments, query_offset=first, dropout=0.25, seed=seed) / plain).nan_to_num(0).cpu()
 
 
-def test_dropout_goes_by_position_and_seed():
+def test_dropout_goes_by_position_and_seed(device):
     full = ziggs.compile(torch.ones(128, 128, dtype=torch.bool))
     kept = dropped(full, 1)
     assert torch.allclose(kept[kept != 0], torch.tensor(4 / 3))
@@ -142,8 +143,8 @@ def test_dropout_goes_by_position_and_seed():
     for other in dropped(full, 2), kept.roll(1, 0), kept.roll(1, 1), kept.roll(1, 2), kept.roll(1, 3):
         assert ((kept == 0) & (other == 0)).float().mean() == pytest.approx(0.25**2, abs=0.005)
     mask = random_mask(4, 128, 128)
-    assert torch.equal(dropped(ziggs.compile(mask), 1, first=21) != 0, ((kept != 0) & mask)[:, :, 21:])
-    check(inputs(queries=128), mask, reference={"kept": kept}, dropout=0.25, seed=1)
+    assert torch.equal(dropped(ziggs.compile(mask), 1, device, first=21) != 0, ((kept != 0) & mask)[:, :, 21:])
+    check(inputs(queries=128, device=device), mask, reference={"kept": kept.to(device)}, dropout=0.25, seed=1)
 
 
 def test_dropout_draws_its_seed_from_pytorch():
@@ -209,12 +210,8 @@ def test_mismatched_tensors_are_named():
 
 
 @needs_gpu
-def test_a_gpu_refuses_what_it_has_no_kernel_for():
-    q, k, v = inputs(device="cuda", requires_grad=True)
+def test_a_tensor_on_another_device_is_named():
+    q, k, v = inputs(device="cuda")
     schedule = ziggs.compile(causal(70))
-    with pytest.raises(ziggs.Error, match="no GPU kernel for attention with soft-capping"):
-        ziggs.attention(q, k, v, schedule, soft_cap=5.0)
-    with pytest.raises(ziggs.Error, match="no GPU kernel for attention's backward pass"):
-        ziggs.attention(q, k, v, schedule).sum().backward()
     with pytest.raises(ziggs.InputError, match="k is on cpu, but q is on cuda:0"):
         ziggs.attention(q, k.cpu(), v, schedule)

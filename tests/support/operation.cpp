@@ -2,9 +2,9 @@
 
 #include <catch2/catch.hpp>
 #include <cmath>
-#include <random>
 
 #include "cpu/elements.hpp"
+#include "cpu/executor.hpp"
 #include "report/names.hpp"
 #include "target/configs.hpp"
 #include "tests/support/masks.hpp"
@@ -133,43 +133,60 @@ void OperationCase::verify_kernels(const Runner& runner, const Target& target, b
   }
 }
 
+void run_on_cpu(const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands) {
+  CpuProgram(workload, program).run(operands);
+}
+
+int pick(std::mt19937_64& random, const std::vector<int>& choices) { return choices[random() % choices.size()]; }
+
+Problem random_problem(std::mt19937_64& random, const MaskShape& shape, Operation operation) {
+  Problem problem;
+  problem.batch = shape.batch > 1 ? static_cast<int>(shape.batch) : pick(random, {1, 2});
+  problem.heads = shape.heads > 1 ? static_cast<int>(shape.heads) : pick(random, {1, 2, 4});
+  problem.kv_heads = pick(random, {1, problem.heads});
+  problem.head_dim = problem.value_dim = pick(random, {64, 128});
+  problem.dtype =
+      static_cast<DataType>(is_attention(operation) ? pick(random, {0, 0, 1, 1, 2}) : pick(random, {0, 0, 2}));
+  return problem;
+}
+
+Program random_program(std::mt19937_64& random, Workload& workload) {
+  Goal& goal = workload.goal;
+  const std::vector<KernelConfig> kernels = default_configs(goal.operation, goal.problem, goal.target);
+  const KernelConfig kernel = kernels[random() % kernels.size()];
+  const Recipe recipe{.kernel = kernel,
+                      .unit = std::max(pick(random, {16, 16, 32, 64, 128}), least_unit(goal.operation, kernel)),
+                      .pooled_heads = pick(random, {1, goal.problem.head_group()}),
+                      .group_jobs = pick(random, {1, kernel.consumers, 2 * kernel.consumers + 1, max_task_jobs}),
+                      .split_columns = pick(random, {2, 7, 100, 100}),
+                      .by_similarity = pick(random, {0, 1}) == 1};
+  const auto order = static_cast<OrderKind>(pick(random, {0, 1, 2, 2, 2, 3}));
+  Program program = compile_recipe(workload.mask, goal, recipe, {order}).program;
+  // One multiprocessor runs every task in turn, which takes the rings through many laps.
+  goal.target.multiprocessors = pick(random, {1, 3, goal.target.multiprocessors});
+  return program;
+}
+
 void check_random_case(const Runner& runner, const Target& target, Operation operation, uint64_t seed) {
   std::mt19937_64 random(seed);
-  const auto pick = [&](const std::vector<int>& choices) { return choices[random() % choices.size()]; };
-  const bool is_attention = operation == Operation::attention;
   const Mask mask = random_mask(seed);
-  Problem problem;
-  problem.batch = mask.shape().batch > 1 ? static_cast<int>(mask.shape().batch) : pick({1, 2});
-  problem.heads = mask.shape().heads > 1 ? static_cast<int>(mask.shape().heads) : pick({1, 2, 4});
-  problem.kv_heads = pick({1, problem.heads});
-  problem.head_dim = problem.value_dim = pick({64, 128});
-  problem.dtype = static_cast<DataType>(is_attention ? pick({0, 0, 1, 1, 2}) : pick({0, 0, 2}));
-  const int block = pick({1, 8, 24, 16, 16, 32, 48, 64, 128});
+  const Problem problem = random_problem(random, mask.shape(), operation);
+  const int block = pick(random, {1, 8, 24, 16, 16, 32, 48, 64, 128});
 
   OperationCase test(operation, mask, block, problem);
-  if (is_attention) {
-    const auto deviation = static_cast<float>(pick({1, 3, 8}));
+  if (is_attention(operation)) {
+    const auto deviation = static_cast<float>(pick(random, {1, 3, 8}));
     test.q.fill_normal(1, deviation);
     test.k.fill_normal(2, deviation);
   }
   test.poison_unused();
 
-  const Goal goal = test.goal(target);
-  const std::vector<KernelConfig> kernels = default_configs(operation, goal.problem, target);
-  const KernelConfig kernel = kernels[random() % kernels.size()];
-  const Recipe recipe{.kernel = kernel,
-                      .unit = std::max(pick({16, 16, 32, 64, 128}), least_unit(operation, kernel)),
-                      .pooled_heads = pick({1, goal.problem.head_group()}),
-                      .group_jobs = pick({1, kernel.consumers, 2 * kernel.consumers + 1, max_task_jobs}),
-                      .split_columns = pick({2, 7, 100, 100}),
-                      .by_similarity = pick({0, 1}) == 1};
-  const auto order = static_cast<OrderKind>(pick({0, 1, 2, 2, 2, 3}));
-  INFO(name_of(operation) << ", seed " << seed << ", " << describe(kernel) << ", dim " << problem.head_dim << ", unit "
-                          << recipe.unit << ", block " << block);
-  // One multiprocessor runs every task in turn, which takes the rings through many laps.
-  Target narrowed = target;
-  narrowed.multiprocessors = pick({1, 3, target.multiprocessors});
-  test.run(runner, narrowed, compile_recipe(test.workload().mask, goal, recipe, {order}).program);
+  Workload workload = test.workload();
+  workload.goal.target = target;
+  const Program program = random_program(random, workload);
+  INFO(name_of(operation) << ", seed " << seed << ", " << describe(program.recipe.kernel) << ", dim "
+                          << problem.head_dim << ", unit " << program.recipe.unit << ", block " << block);
+  test.run(runner, workload.goal.target, program);
   test.verify();
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <random>
 #include <vector>
 
 #include "cpu/reference.hpp"
@@ -12,6 +13,8 @@ namespace ziggs {
 
 /// Runs a program on host tensors, by whatever means a test is about.
 using Runner = std::function<void(const std::shared_ptr<const Workload>&, const Program&, const Operands&)>;
+
+void run_on_cpu(const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands);
 
 /// An operation with normal inputs, which a test may change before it runs. Tensors that it lacks are empty.
 class OperationCase {
@@ -58,7 +61,15 @@ void check_sparse_cases(const Runner& runner, const Target& target, Operation op
 /// Opens a Catch2 section for each operation but attention.
 void for_each_sparse_operation(const std::function<void(Operation)>& check);
 
+int pick(std::mt19937_64& random, const std::vector<int>& choices);
+Problem random_problem(std::mt19937_64& random, const MaskShape& shape, Operation operation);
+/// It may also leave the workload's target fewer multiprocessors.
+Program random_program(std::mt19937_64& random, Workload& workload);
+
 /// A random mask, problem and recipe against float64.
 void check_random_case(const Runner& runner, const Target& target, Operation operation, uint64_t seed);
+
+/// Forward and backward, with random options and recipes, against the CPU's usual ones.
+void check_random_gradients(const Runner& runner, const Target& target, uint64_t seed);
 
 }  // namespace ziggs

@@ -58,7 +58,7 @@ const char* ziggs_plan(const char* path, const char* operation, const char* dtyp
     const Program* stored = select_program(schedule, workload->goal);
     if (wanted == "stored" && stored == nullptr) refuse(path, " has no program for this problem on this card.");
     const auto gpu = std::make_shared<const GpuProgram>(
-        device, workload, wanted == "stored" ? *stored : compile_program(workload->mask, workload->goal, {}).program);
+        device, *workload, wanted == "stored" ? *stored : compile_program(workload->mask, workload->goal, {}).program);
 
     Operands operands = contiguous_operands(*workload);
     std::array inputs{&operands.held, &operands.keys, &operands.sparse, &operands.values};

@@ -7,6 +7,7 @@
 #include "batch/output.hpp"
 #include "report/names.hpp"
 #include "report/text.hpp"
+#include "schedule/workload.hpp"
 #include "support/parallel.hpp"
 #include "target/target.hpp"
 #include "tools/common/log.hpp"
@@ -30,8 +31,9 @@ std::vector<Operation> parse_operations(std::string_view list) {
   std::vector<Operation> operations;
   for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
     end = list.find(',', begin);
-    const auto operation = parse_choice<Operation>(list.substr(begin, end - begin), operation_names);
-    if (std::ranges::count(operations, operation) == 0) operations.push_back(operation);
+    for (const Operation pass : passes_of(parse_choice<Operation>(list.substr(begin, end - begin), operation_names))) {
+      if (std::ranges::count(operations, pass) == 0) operations.push_back(pass);
+    }
   }
   return operations;
 }

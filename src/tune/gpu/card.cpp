@@ -29,6 +29,19 @@ std::vector<RowIndex> sample_rows(const Axes& shape) {
   return rows;
 }
 
+std::array<ConstTensor*, 5> inputs_of(Operands& operands) {
+  return {&operands.held, &operands.keys, &operands.values, &operands.sparse, &operands.gradients.out};
+}
+
+/// What is checked. A key's gradient and its value's share a row.
+Tensor result_of(Operation operation, const Operands& operands) {
+  if (!is_backward(operation)) return operands.out;
+  if (operation == Operation::backward_queries) return operands.gradients.q;
+  Axes shape = operands.keys.shape;
+  shape[3] += operands.values.shape[3];
+  return Tensor::contiguous(nullptr, operands.out.dtype, shape);
+}
+
 /// One workload's tensors, which all its candidates share.
 class Bench {
  public:
@@ -38,22 +51,29 @@ class Bench {
         variant_{.file = "tuning.cu", .arch = device.target.arch, .dtype = workload_->goal.problem.dtype},
         largest_difference_(device, variant_, "largest_difference"),
         operands_(contiguous_operands(*workload_)),
-        out_(device, bytes_of(operands_.out)),
+        result_(result_of(workload_->goal.operation, operands_)),
+        out_(device, bytes_of(result_)),
         accepted_(device, out_.bytes()),
         timer_(device) {
+    for (ConstTensor* input : inputs_of(operands_)) input->data = inputs_.emplace_back(random_buffer(*input)).data();
+    if (is_backward(workload_->goal.operation)) run_earlier_passes();
+
     Operands host = operands_;
     std::vector<std::unique_ptr<std::byte[]>> copies;  // NOLINT(*-c-arrays)
-    for (ConstTensor Operands::*input : {&Operands::held, &Operands::keys, &Operands::values, &Operands::sparse}) {
-      const DeviceBuffer& buffer = inputs_.emplace_back(random_buffer(operands_.*input));
-      copies.push_back(std::make_unique_for_overwrite<std::byte[]>(buffer.bytes()));  // NOLINT(*-c-arrays)
-      buffer.download({copies.back().get(), buffer.bytes()});
-      (operands_.*input).data = buffer.data();
-      (host.*input).data = copies.back().get();
-    }
-    reference_ = reference_rows(*workload_, host, sample_rows(operands_.out.shape));
+    const auto download = [&]<class Element>(Element*& data) {
+      const auto buffer = std::ranges::find(inputs_, data, &DeviceBuffer::data<Element>);
+      if (data == nullptr) return;
+      copies.push_back(std::make_unique_for_overwrite<std::byte[]>(buffer->bytes()));  // NOLINT(*-c-arrays)
+      buffer->download({copies.back().get(), buffer->bytes()});
+      data = reinterpret_cast<Element*>(copies.back().get());
+    };
+    for (ConstTensor* input : inputs_of(host)) download(input->data);
+    download(host.log_sum_exp);
+    download(host.notes);
+    reference_ = reference_rows(*workload_, host, sample_rows(result_.shape));
   }
 
-  [[nodiscard]] GpuProgram plan(const Program& program) const { return {device_, workload_, program}; }
+  [[nodiscard]] GpuProgram plan(const Program& program) const { return {device_, *workload_, program}; }
 
   /// Compares sampled rows with float64, and every element with the first output that passed.
   void check(const GpuProgram& program) {
@@ -90,8 +110,40 @@ class Bench {
     return buffer;
   }
 
+  /// A pass of backward needs what the passes before it leave.
+  void run_earlier_passes() {
+    const auto allocate = [&]<class Element>(Element*& data, size_t bytes) {
+      data = inputs_.emplace_back(device_, bytes).template data<Element>();
+    };
+    AttentionGradients& gradients = operands_.gradients;
+    for (Tensor* output : {&operands_.out, &gradients.q, &gradients.k, &gradients.v}) {
+      allocate(output->data, bytes_of(*output));
+    }
+    allocate(operands_.log_sum_exp, operands_.held.elements() / operands_.held.shape[3] * sizeof(float));
+    allocate(operands_.notes, count_notes(operands_.held) * sizeof(Notes));
+    Problem problem = workload_->goal.problem;
+    problem.heads *= problem.streamed_heads;
+    for (const Operation operation : {Operation::attention, Operation::backward_queries}) {
+      if (operation == workload_->goal.operation) break;
+      const Workload earlier(operation, workload_->user_mask, 1, problem, workload_->goal.target);
+      launch({device_, earlier, compile_program(earlier.mask, earlier.goal, {}).program});
+    }
+  }
+
   void run(const GpuProgram& program) {
-    operands_.out.data = out_.data();
+    result_.data = out_.data();
+    const Operation operation = workload_->goal.operation;
+    if (operation == Operation::backward_keys) {
+      const int64_t head_dim = operands_.keys.shape[3];
+      operands_.gradients.k = slice(result_, 0, head_dim);
+      operands_.gradients.v = slice(result_, head_dim, operands_.values.shape[3]);
+    } else {
+      (operation == Operation::backward_queries ? operands_.gradients.q : operands_.out) = result_;
+    }
+    launch(program);
+  }
+
+  void launch(const GpuProgram& program) {
     if (const size_t bytes = program.workspace_bytes(operands_); bytes > workspace_.bytes()) {
       workspace_ = DeviceBuffer(device_, bytes);
     }
@@ -99,7 +151,7 @@ class Bench {
   }
 
   [[nodiscard]] std::vector<float> download_row(int64_t item, int64_t head, int64_t token) const {
-    const Tensor& out = operands_.out;
+    const Tensor& out = result_;
     const int64_t size = element_bytes(out.dtype);
     std::vector<std::byte> elements(out.shape[3] * size);
     out_.download_spaced(elements, out.offset(item, head, token) * size, size, out.strides[3] * size);
@@ -112,7 +164,7 @@ class Bench {
     std::array<float, 1> largest{};
     const DeviceBuffer result = DeviceBuffer::holding(device_, largest);
     const DeviceScope scope(device_);
-    const int64_t count = operands_.out.elements();
+    const int64_t count = result_.elements();
     largest_difference_.launch(elementwise_grid(device_, count), nullptr, out_.data(), other.data(), count,
                                result.data());
     result.download(std::as_writable_bytes(std::span(largest)));
@@ -124,6 +176,7 @@ class Bench {
   KernelVariant variant_;
   Kernel largest_difference_;
   Operands operands_;
+  Tensor result_;
   std::vector<DeviceBuffer> inputs_;
   DeviceBuffer out_;
   DeviceBuffer accepted_;

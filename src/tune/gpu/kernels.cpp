@@ -12,7 +12,7 @@ namespace {
 
 std::vector<KernelVariant> loaded_variants(const Program& program, int64_t block, const Target& target) {
   const KernelShape shape = kernel_shape(program.operation, program.recipe.kernel, program.problem, block);
-  const bool feeds_softmax = program.operation != Operation::attention && program.operation != Operation::linear;
+  const bool feeds_softmax = !is_attention(program.operation) && program.operation != Operation::linear;
   std::vector<KernelVariant> variants;
   for (const DataType dtype : {DataType::bf16, DataType::fp16, DataType::fp32}) {
     // One program serves both 16-bit dtypes.

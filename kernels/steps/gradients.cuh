@@ -1,0 +1,251 @@
+// Attention's backward pass, as two programs that need no atomics. Both work out each tile's weights, and the gradients
+// of its scores, which are called changes here.
+//
+//   Pass     Holds   Streams  Sums
+//   queries  Q, dO   K, V     dQ = changes times K
+//   keys     K, V    Q, dO    dK = changes times Q, dV = weights times dO
+#pragma once
+
+#include "kernels/steps/held_pair.cuh"
+#include "kernels/steps/options.cuh"
+#include "kernels/steps/peaks.cuh"
+#include "kernels/steps/token_mask.cuh"
+
+namespace ziggs {
+
+class GradientJob {
+ public:
+  struct Shared {
+    Seat seat;
+    Engine engine;
+  };
+
+  __forceinline__ GradientJob(const ProgramParameters& parameters, const Shared& shared, const EntryStream& entries,
+                              const Use& hold)
+      : parameters_(parameters), engine_(shared.engine), first_strip_(shared.seat.first_strip) {
+    if (key_panels.dim > shape.width || value_panels.dim > shape.width) first_element_ = entries.origin().first_element;
+    hold.wait();
+    held_.take(hold, shared.seat);
+    options_.begin(parameters, entries, hold, shared.seat);
+    if constexpr (!holds_keys) {
+#pragma unroll
+      for (int row = 0; row < 2 * strips; ++row) {
+        const u32 notes = hold.side + (shared.seat.strip_in(hold) + row / 2) * notes_bytes +
+                          Notes::index(fragment_row(ptx::lane(), 2 * row)) * 4;
+        queries_[row] = {__uint_as_float(ptx::load_shared_32(notes)),
+                         __uint_as_float(ptx::load_shared_32(notes + sizeof(Notes::offsets)))};
+      }
+    }
+    hold.release();
+  }
+
+  __forceinline__ Use step(const Use& use, EntryStream& entries, bool /*first*/) {
+    const TokenMask tokens(parameters_.token_masks, use.entry, first_strip_);
+    Scores weights[strips];
+    Scores changes[strips];
+    Scores slopes[strips];
+    use.wait();
+    const StepOptions options(parameters_.options, options_, use);
+    if (options.all_padding()) return use.release(), entries.fetch();
+    engine_.start_scoring<key_panels>(weights, held_.keys, use.slot, ~0U);
+    engine_.start_scoring<value_panels>(changes, held_.values, use.slot, ~0U);
+
+    Engine::finish<1>(weights);
+    for_each_note<0>(use, [&](int strip, int element, float offset) {
+      const float capped = options.capped(weights[strip][element]);
+      weights[strip][element] = ptx::exp2(options.score(capped, strip, element, offset));
+      slopes[strip][element] = features.soft_cap ? fmaxf(fmaf(-capped, capped, 1), 0) : 1;
+    });
+    if constexpr (holds_keys && element_bytes == 4) {
+      for_each_note<2>(use, [&](int strip, int element, float factor) { weights[strip][element] *= factor; });
+    }
+
+    Engine::finish(changes);
+    // A held row with no live pair may hold NaN, which a weight of 0 would not stop.
+    if (use.entry.masked()) {
+      tokens.fill_dead(weights, 0, use.entry, first_strip_);
+      tokens.fill_dead(changes, 0, use.entry, first_strip_);
+    }
+    options.fill_padding(weights, 0);
+    options.fill_padding(changes, 0);
+    if constexpr (holds_keys) {
+      sum_keys(use, options, weights, changes, slopes);
+    } else {
+      sum_queries(use, entries, options, weights, changes, slopes);
+    }
+    const Use next = entries.fetch();
+    if constexpr (holds_keys) {
+      Engine::finish(key_sums_, value_sums_);
+    } else {
+      Engine::finish(key_sums_);
+    }
+    use.release();
+    return next;
+  }
+
+  __forceinline__ void store(Entry entry, const EntryStream& entries) {
+    const Output& output = parameters_.output;
+    const Origin origin = entries.origin();
+    StripResult results[strips];
+    const auto finish_with = [&](float factor) {
+#pragma unroll
+      for (int strip = 0; strip < strips; ++strip) {
+        results[strip] = {entries.destination(entry, first_strip_ + strip), {{factor}, {factor}}};
+      }
+    };
+    if constexpr (holds_keys) {
+      finish_with(features.dropout ? output.factor : 1);
+      store_job(output, output.out, origin, results, value_sums_);
+    }
+    finish_with(output.key_factor);
+    if constexpr (!holds_keys) {
+      __syncwarp();
+#pragma unroll
+      for (int row = 0; row < 2 * strips; ++row) finish_query(origin, results[row / 2], row);
+    }
+    store_job(output, output.key_out, origin, results, key_sums_, shape.value_sums());
+  }
+
+ private:
+  /// Calls `visit(strip, element, note)` with one array of the notes on each score's query.
+  template <int array, class Visit>
+  __forceinline__ void for_each_note(const Use& use, Visit visit) const {
+    if constexpr (holds_keys) {
+      const u32 first = use.side + array * sizeof(Notes::offsets) + ptx::kept_lane() % 4 * 16;
+#pragma unroll
+      for (int piece = 0; piece < shape.key_pieces(); ++piece) {
+        const float4 four = ptx::load_shared_floats(first + piece * notes_bytes);
+        const float notes[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int index = 0; index < 8 * strips; ++index) {
+          visit(index / 8, 8 * piece + index % 8, notes[index % 8 / 4 * 2 + index % 2]);
+        }
+      }
+    } else {
+      for_each_score([&](int strip, int element) {
+        const QuerySums& query = queries_[2 * strip + element / 2 % 2];
+        visit(strip, element, array == 0 ? query.offset : query.centre);
+      });
+    }
+  }
+
+  __forceinline__ float centred(float to_weight, bool kept, float centre) const {
+    return features.dropout ? fmaf(to_weight, kept ? parameters_.options.kept_factor : 0, -centre) : to_weight - centre;
+  }
+
+  /// Where the job's slice of some panels starts. A slice past their end is never stored.
+  template <Panels panels>
+  __forceinline__ u32 slice_in(u32 slot) const {
+    if (panels.dim <= shape.width || first_element_ >= panels.dim) return slot;
+    return slot + first_element_ * element_bytes / panel_row_bytes * panels.panel_bytes();
+  }
+
+  __forceinline__ void sum_keys(const Use& use, const StepOptions& options, Scores (&weights)[strips],
+                                Scores (&changes)[strips], const Scores (&slopes)[strips]) {
+    Weights left_weights;
+    Weights left_changes;
+    for_each_note<1>(use, [&](int strip, int element, float centre) {
+      float* weight = weights[strip] + element;
+      float* change = changes[strip] + element;
+      const bool kept = options.kept(strip, element);
+      *change = *weight * centred(*change, kept, centre) * slopes[strip][element];
+      if (!kept) *weight = 0;
+      if (element % 2 == 0) return;
+      set_pair(left_weights[strip][element / 2], weight[-1], *weight);
+      set_pair(left_changes[strip][element / 2], change[-1], *change);
+    });
+    engine_.start_accumulating<value_panels>(value_sums_, left_weights, slice_in<value_panels>(use.slot), ~0U);
+    engine_.start_accumulating<key_panels>(key_sums_, left_changes, slice_in<key_panels>(use.slot), ~0U);
+  }
+
+  __forceinline__ void sum_queries(const Use& use, const EntryStream& entries, const StepOptions& options,
+                                   Scores (&weights)[strips], Scores (&changes)[strips],
+                                   const Scores (&slopes)[strips]) {
+    float sums[2 * strips];
+    for_each_note<1>(use, [&](int strip, int element, float centre) {
+      changes[strip][element] = centred(changes[strip][element], options.kept(strip, element), centre);
+      float& sum = sums[2 * strip + element / 2 % 2];
+      sum = element % 2 == 0 && element < 4 ? weights[strip][element] : sum + weights[strip][element];
+    });
+    float most = 0;
+#pragma unroll
+    for (int row = 0; row < 2 * strips; ++row) {
+      queries_[row].weights += sums[row];
+      most = fmaxf(most, sums[row]);
+    }
+    if (__builtin_expect(__any_sync(ptx::all_lanes, most > least_peak), false)) {
+      may_peak_ = true;
+#pragma unroll
+      for (int row = 0; row < 2 * strips; ++row) {
+        take_peak(use, entries, row, weights[row / 2], changes[row / 2], slopes[row / 2]);
+      }
+    }
+    Weights left;
+    for_each_score([&](int strip, int element) {
+      float* change = changes[strip] + element;
+      *change *= weights[strip][element];
+      queries_[2 * strip + element / 2 % 2].changes += *change;
+      *change *= slopes[strip][element];
+      if (element % 2 == 1) set_pair(left[strip][element / 2], change[-1], *change);
+    });
+    engine_.start_accumulating<key_panels>(key_sums_, left, slice_in<key_panels>(use.slot), ~0U);
+  }
+
+  /// Moves a row's peak, if this lane has it, from the step to the workspace.
+  __forceinline__ void take_peak(const Use& use, const EntryStream& entries, int row, Scores& weights,
+                                 const Scores& centred_changes, const Scores& slopes) const {
+    Peak peak{Peak::no_key};
+#pragma unroll
+    for (int index = 0; index < 4 * shape.key_pieces(); ++index) {
+      const int element = index / 2 * 4 + row % 2 * 2 + index % 2;
+      const bool found = weights[element] > least_peak;
+      peak.key = found ? fragment_column(0, element) : peak.key;
+      peak.change = found ? weights[element] * centred_changes[element] : peak.change;
+      peak.slope = found ? slopes[element] : peak.slope;
+      weights[element] = found ? 0 : weights[element];
+    }
+    if (peak.key == Peak::no_key) return;
+    const u32 lane = ptx::lane();
+    const Origin origin = entries.origin();
+    const Place held = options_.held[row / 2];
+    peak.key = use.place(peak.key / 16).strip() * 16 + peak.key % 16 + fragment_column(lane, 0);
+    peak_of(parameters_.query_pass,
+            {origin.item, origin.first_head + held.head(), held.strip() * 16 + fragment_row(lane, 2 * row)}) = peak;
+  }
+
+  __forceinline__ void finish_query(const Origin& origin, StripResult& result, int row) {
+    const u32 lane = ptx::lane();
+    const auto [place, partial] = result.destination;
+    const u32 within = fragment_row(lane, 2 * row);
+    QuerySums& sums = queries_[row];
+    sums.weights = quad_sum(sums.weights);
+    sums.changes = quad_sum(sums.changes);
+    if (partial != no_partial) {
+      Partial(parameters_.output, origin.first_partial + partial).statistics(within) = {sums.changes, sums.weights};
+      return;
+    }
+    const QueryFinish end(parameters_.output, parameters_.options, parameters_.query_pass,
+                          {origin.item, origin.first_head + place.head(), place.strip() * 16 + within}, sums, may_peak_,
+                          lane % 4 == 0 && origin.first_element == 0);
+    result.finish[row % 2] = end.finish;
+    if (!may_peak_) return;
+#pragma unroll
+    for (int element = row % 2 * 2; element < shape.key_sums() / 2; element += 4) {
+      float* at = key_sums_[row / 2] + element;
+      end.add_peak(at[0], at[1], origin.first_element + Engine::output_column(lane, element));
+    }
+  }
+
+  const ProgramParameters& parameters_;
+  const Engine& engine_;
+  u32 first_strip_;
+  u32 first_element_ = 0;
+  JobOptions options_;
+  HeldPair<shape.parks> held_;
+  KeyOutputs key_sums_[strips] = {};
+  Outputs value_sums_[strips] = {};
+  QuerySums queries_[2 * strips];
+  bool may_peak_ = false;
+};
+
+}  // namespace ziggs
