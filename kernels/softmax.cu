@@ -1,4 +1,4 @@
-// The row softmax of a sparse operand. config.h gives `block_tokens`.
+// The row softmax of a sparse operand, and its backward pass. config.h gives `block_tokens`.
 //
 // A team of 1 to 256 threads takes each query, and keeps its scores in registers between reading and writing them. A
 // thread writes only what it has read itself, so the output may be the input. Teams are interleaved: a thread's number
@@ -40,19 +40,16 @@ struct alignas(softmax_shape.vector_bytes() < 4 ? 4 : softmax_shape.vector_bytes
     }
   }
 
-  /// Calls `visit(element, index)`. Each call widens the elements anew, since there are no registers to keep them in.
+  /// Each call widens the element anew, since there are no registers to keep it in.
+  __forceinline__ float operator[](int index) const {
+    if constexpr (fp32) return __uint_as_float(words[index]);
+    return ptx::widen(static_cast<u16>(ptx::here(words[index / 2]) >> index % 2 * 16));
+  }
+  /// Calls `visit(element, index)`.
   template <class Visit>
   __forceinline__ void for_each(Visit visit) const {
 #pragma unroll
-    for (int index = 0; index < width; index += fp32 ? 1 : 2) {
-      if constexpr (fp32) {
-        visit(__uint_as_float(words[index]), index);
-      } else {
-        const u32 pair = ptx::here(words[index / 2]);
-        visit(ptx::widen(static_cast<u16>(pair)), index);
-        if constexpr (!half_word) visit(ptx::widen(static_cast<u16>(pair >> 16)), index + 1);
-      }
-    }
+    for (int index = 0; index < width; ++index) visit((*this)[index], index);
   }
   template <class Function>
   __forceinline__ Vector map(Function function) const {
@@ -97,7 +94,12 @@ struct Team {
     while ((other += step) < softmax_threads) value = combine(value, shared[other]);
     return value;
   }
+  __forceinline__ float sum(float value, float* shared) const {
+    return reduce(value, shared, [](float left, float right) { return left + right; });
+  }
 };
+
+using HeldVectors = Vector[held_vectors];
 
 /// A thread's share of one query: of the query's `vectors`, it holds every team-size-th one from `first`.
 struct Share {
@@ -107,7 +109,9 @@ struct Share {
   u32 vectors;
   u32 block_row;
   u32 first_mask_id;
-  Vector held[held_vectors];
+  const char* in;
+  const char* gradient;
+  char* out;
 
   /// Calls `visit(slot, block, column)` for each held vector.
   template <class Visit>
@@ -120,19 +124,18 @@ struct Share {
     }
   }
 
-  template <class Visit>
-  __forceinline__ void for_each_score(Visit visit) const {
-    for_each([&](int slot, u32, u32) { held[slot].for_each([&](float score, int) { visit(score); }); });
+  __forceinline__ static u64 offset_bytes(u32 index, u32 column) {
+    return u64{index} * (block * block * element_bytes) + column * element_bytes;
   }
 
-  __forceinline__ static u64 offset_bytes(u32 index, u32 column) {
-    return (u64{index} * (block * block) + column) * element_bytes;
+  __forceinline__ void load(HeldVectors& held, const char* from) const {
+    for (Vector& vector : held) vector = {};
+    for_each([&](int slot, u32 index, u32 column) { held[slot] = Vector::load(from + offset_bytes(index, column)); });
   }
 
   /// Leaves minus infinity for dead pairs, and the scale's sign in the other scores.
-  __forceinline__ void load(const char* scores) {
-    for (Vector& vector : held) vector = {};
-    for_each([&](int slot, u32 index, u32 column) { held[slot] = Vector::load(scores + offset_bytes(index, column)); });
+  __forceinline__ void load_scores(HeldVectors& held) const {
+    load(held, in);
     u32 ids[held_vectors]{};
     if (first_mask_id != no_mask_ids) {
       for_each([&](int slot, u32 index, u32) { ids[slot] = __ldg(parameters.mask_ids + (first_mask_id + index)); });
@@ -148,27 +151,60 @@ struct Share {
       });
     });
   }
+
+  /// Moves along the query in as many passes as it takes. The last stays in registers.
+  template <class Load, class Visit>
+  __forceinline__ void read_passes(Load load_pass, Visit visit) {
+    for (;; first += pass_vectors()) {
+      load_pass();
+      visit();
+      if (first + pass_vectors() >= vectors) break;
+    }
+  }
+
+  /// Stores each `result(slot)`. It goes backwards, since the latest passes are likeliest to be in the L2.
+  template <class Load, class Result>
+  __forceinline__ void write_passes(Load load_pass, Result result) {
+    for (;;) {
+      for_each([&](int slot, u32 index, u32 column) { result(slot).store(out + offset_bytes(index, column)); });
+      if (first < pass_vectors()) break;
+      first -= pass_vectors();
+      load_pass();
+    }
+  }
+
+  __forceinline__ u32 pass_vectors() const { return held_vectors << team.size_log2; }
 };
 
-__forceinline__ void run_group(const SoftmaxParameters& parameters, const SoftmaxGroup group, u64 copy) {
+template <class Visit>
+__forceinline__ void for_each_share(const SoftmaxParameters& parameters, Visit visit) {
+  for (u64 index = blockIdx.x; index < parameters.group_count * parameters.copies; index += gridDim.x) {
+    const SoftmaxGroup group = parameters.groups[index / parameters.copies];
+    const u64 copy = index % parameters.copies;
+    const Team team{group.team_log2};
+    const u32 query = group.first_query + team.query();
+    const SoftmaxRow row =
+        team.query() < group.queries ? parameters.rows[group.first_row + query / block] : SoftmaxRow{};
+    const i64 item = row.item + copy / parameters.head_copies;
+    const i64 origin =
+        (row.first_block + copy % parameters.head_copies * row.head_blocks) * (block * block) + query % block * block;
+    const auto start = [&](const SoftmaxTensor& of) {
+      return of.data + (item * of.item_stride + origin) * element_bytes;
+    };
+    visit(Share{parameters, team, team.rank(), row.blocks * row_vectors, query % block, row.first_mask_id,
+                start(parameters.in), start(parameters.gradient), start(parameters.out)});
+  }
+}
+
+__forceinline__ void run_forward(Share share) {
   __shared__ float maxima[softmax_threads];
   __shared__ float sums[softmax_threads];
-
-  const Team team{group.team_log2};
-  const u32 query = group.first_query + team.query();
-  const SoftmaxRow row = team.query() < group.queries ? parameters.rows[group.first_row + query / block] : SoftmaxRow{};
-  const i64 item = row.item + copy / parameters.head_copies;
-  const i64 origin =
-      (row.first_block + copy % parameters.head_copies * row.head_blocks) * (block * block) + query % block * block;
-  const char* scores =
-      static_cast<const char*>(parameters.scores) + (item * parameters.scores_item_stride + origin) * element_bytes;
-  char* out = static_cast<char*>(parameters.out) + (item * parameters.out_item_stride + origin) * element_bytes;
 
   // Halves cannot overflow when they are subtracted, and the maximum starts finite so that no infinities are.
   float maximum = -0x1.fffffep127F;
   const auto weight = [&](float score) {
     constexpr float twice_log2_e = 2.8853900817779268F;
-    return ptx::exp2(fmaf(score, 0.5F, -0.5F * maximum) * parameters.magnitude * twice_log2_e);
+    return ptx::exp2(fmaf(score, 0.5F, -0.5F * maximum) * share.parameters.magnitude * twice_log2_e);
   };
   float sum = 0;
   const auto raise_maximum = [&](float raised) {
@@ -177,41 +213,65 @@ __forceinline__ void run_group(const SoftmaxParameters& parameters, const Softma
     sum *= weight(before);
   };
 
-  Share share{parameters, team, team.rank(), row.blocks * row_vectors, query % block, row.first_mask_id};
-  const u32 pass_vectors = held_vectors << team.size_log2;
-  for (;; share.first += pass_vectors) {
-    share.load(scores);
+  HeldVectors scores;
+  const auto load = [&] { share.load_scores(scores); };
+  const auto for_each_score = [&](auto visit) {
+    share.for_each([&](int slot, u32, u32) { scores[slot].for_each([&](float score, int) { visit(score); }); });
+  };
+  share.read_passes(load, [&] {
     float raised = maximum;
-    share.for_each_score([&](float score) { raised = fmaxf(raised, score); });
+    for_each_score([&](float score) { raised = fmaxf(raised, score); });
     raise_maximum(raised);
-    share.for_each_score([&](float score) { sum += weight(score); });
-    if (share.first + pass_vectors >= share.vectors) break;
-  }
-  raise_maximum(team.reduce(maximum, maxima, [](float left, float right) { return fmaxf(left, right); }));
-  const float inverse = ptx::reciprocal(team.reduce(sum, sums, [](float left, float right) { return left + right; }));
-
-  // Backwards, since the last pass is still in registers and the ones before it are likeliest to be in the L2.
-  for (;;) {
-    share.for_each([&](int slot, u32 index, u32 column) {
-      const Vector result = share.held[slot].map([&](float score, int) {
-        const float numerator = weight(score);
-        return numerator == 0 ? 0 : numerator * inverse;
-      });
-      result.store(out + Share::offset_bytes(index, column));
+    for_each_score([&](float score) { sum += weight(score); });
+  });
+  raise_maximum(share.team.reduce(maximum, maxima, [](float left, float right) { return fmaxf(left, right); }));
+  const float inverse = ptx::reciprocal(share.team.sum(sum, sums));
+  share.write_passes(load, [&](int slot) {
+    return scores[slot].map([&](float score, int) {
+      const float numerator = weight(score);
+      return numerator == 0 ? 0 : numerator * inverse;
     });
-    if (share.first < pass_vectors) break;
-    share.first -= pass_vectors;
-    share.load(scores);
-  }
+  });
+}
+
+/// A dead pair's weight is 0, so skipping such weights does the work of the masks.
+__forceinline__ void run_backward(Share share) {
+  __shared__ float sums[softmax_threads];
+  __syncthreads();  // The group before may still be reading `sums`.
+
+  HeldVectors weights;
+  HeldVectors gradients;
+  const auto load = [&] {
+    share.load(weights, share.in);
+    share.load(gradients, share.gradient);
+  };
+  float mean = 0;
+  share.read_passes(load, [&] {
+    share.for_each([&](int slot, u32, u32) {
+      weights[slot].for_each([&](float weight, int index) {
+        if (weight != 0) mean += weight * gradients[slot][index];
+      });
+    });
+  });
+  mean = share.team.sum(mean, sums);
+  const float scale = share.parameters.sign * share.parameters.magnitude;
+  share.write_passes(load, [&](int slot) {
+    return weights[slot].map(
+        [&](float weight, int index) { return weight == 0 ? 0 : weight * (gradients[slot][index] - mean) * scale; });
+  });
 }
 
 }  // namespace
 
 extern "C" __global__ __launch_bounds__(softmax_threads,
                                         4) void softmax(const __grid_constant__ SoftmaxParameters parameters) {
-  for (u64 index = blockIdx.x; index < parameters.group_count * parameters.copies; index += gridDim.x) {
-    run_group(parameters, parameters.groups[index / parameters.copies], index % parameters.copies);
-  }
+  for_each_share(parameters, [](const Share& share) { run_forward(share); });
+}
+
+/// It holds twice as much, so half as many thread blocks keep as many bytes in flight.
+extern "C" __global__ __launch_bounds__(softmax_threads,
+                                        2) void softmax_backward(const __grid_constant__ SoftmaxParameters parameters) {
+  for_each_share(parameters, [](const Share& share) { run_backward(share); });
 }
 
 }  // namespace ziggs

@@ -48,11 +48,15 @@ struct alignas(16) SoftmaxGroup {
   u32 team_log2;
 };
 
+struct SoftmaxTensor {
+  char* data;
+  i64 item_stride;
+};
+
 struct SoftmaxParameters {
-  const void* scores;
-  void* out;
-  i64 scores_item_stride;
-  i64 out_item_stride;
+  SoftmaxTensor in;        // the scores, or for the backward pass the weights
+  SoftmaxTensor gradient;  // of the weights
+  SoftmaxTensor out;
   const SoftmaxGroup* groups;
   const SoftmaxRow* rows;
   const u32* mask_ids;

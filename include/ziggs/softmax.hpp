@@ -34,7 +34,7 @@ class SoftmaxPlan {
   /// Throws InputError if an argument does not fit the plan.
   void run(const SoftmaxArguments& arguments, Stream stream) const;
 
-  /// Only a plan for the CPU takes this.
+  /// A pair whose weight is 0 gets a gradient of 0, and its `grad_out` is ignored, even NaN.
   void run_backward(const SoftmaxBackwardArguments& arguments, Stream stream) const;
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <unordered_map>
 
 #include "cpu/elements.hpp"
@@ -161,6 +160,10 @@ void for_each_query(const SoftmaxRecords& records, const std::function<void(cons
   }
 }
 
+void check_scale(float scale) {
+  if (!std::isfinite(scale)) refuse("the scale is ", scale, ", but it must be finite.");
+}
+
 }  // namespace
 
 void SoftmaxOperand::check(const SoftmaxArguments& arguments) const {
@@ -171,7 +174,14 @@ void SoftmaxOperand::check(const SoftmaxArguments& arguments) const {
     refuse("scores and out are the same memory, but their batch strides are ", scores.strides[0], " and ",
            out.strides[0], ".");
   }
-  if (!std::isfinite(scale)) refuse("the scale is ", scale, ", but it must be finite.");
+  check_scale(scale);
+}
+
+void SoftmaxOperand::check(const SoftmaxBackwardArguments& arguments) const {
+  check_sparse_operand("out", arguments.out, shape, dtype);
+  check_sparse_operand("grad_out", arguments.grad_out, shape, dtype);
+  check_sparse_output("grad_scores", arguments.grad_scores, shape, dtype);
+  check_scale(arguments.scale);
 }
 
 SoftmaxRecords build_softmax_records(const Schedule& schedule, const Problem& problem) {
@@ -197,16 +207,14 @@ void run_softmax_on_cpu(const SoftmaxRecords& records, const SoftmaxArguments& a
 }
 
 void run_softmax_backward_on_cpu(const SoftmaxRecords& records, const SoftmaxBackwardArguments& arguments) {
-  const SoftmaxOperand& operand = records.operand;
-  check_sparse_operand("out", arguments.out, operand.shape, operand.dtype);
-  check_sparse_operand("grad_out", arguments.grad_out, operand.shape, operand.dtype);
-  check_sparse_output("grad_scores", arguments.grad_scores, operand.shape, operand.dtype);
+  records.operand.check(arguments);
   for_each_query(records, [&](const SparseQuery& query) {
     const std::vector<float> weights = query.read(arguments.out, 0);
     std::vector<float> gradients = query.read(arguments.grad_out, 0);
-    const double mean = std::inner_product(weights.begin(), weights.end(), gradients.begin(), 0.0);
+    double mean = 0;
+    for (size_t at = 0; at < weights.size(); ++at) mean += weights[at] == 0 ? 0 : weights[at] * gradients[at];
     for (size_t at = 0; at < weights.size(); ++at) {
-      gradients[at] = static_cast<float>(arguments.scale * weights[at] * (gradients[at] - mean));
+      gradients[at] = weights[at] == 0 ? 0 : static_cast<float>(weights[at] * (gradients[at] - mean) * arguments.scale);
     }
     query.write(arguments.grad_scores, gradients);
   });

@@ -17,6 +17,7 @@ struct SoftmaxOperand {
   [[nodiscard]] SoftmaxShape kernel_shape() const { return {static_cast<int>(shape[2]), element_bytes(dtype)}; }
   /// Throws InputError, with the argument's name, unless the arguments fit.
   void check(const SoftmaxArguments& arguments) const;
+  void check(const SoftmaxBackwardArguments& arguments) const;
 };
 
 struct SoftmaxRecords {

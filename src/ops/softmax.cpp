@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/arguments.hpp"
 #include "cpu/softmax.hpp"
 #include "gpu/kernel.hpp"
 #include "support/text.hpp"
@@ -22,7 +21,9 @@ class GpuSoftmax {
   GpuSoftmax(const Device& device, const SoftmaxRecords& records)
       : device_(device),
         operand_(records.operand),
-        kernel_(device, softmax_variant(operand_.kernel_shape().block, operand_.dtype, device.target.arch), "softmax"),
+        variant_(softmax_variant(operand_.kernel_shape().block, operand_.dtype, device.target.arch)),
+        forward_(device, variant_, "softmax"),
+        backward_(device, variant_, "softmax_backward"),
         groups_(DeviceBuffer::holding(device, records.groups)),
         rows_(DeviceBuffer::holding(device, records.rows)),
         mask_ids_(DeviceBuffer::holding(device, records.mask_ids)),
@@ -30,11 +31,23 @@ class GpuSoftmax {
 
   void run(const SoftmaxArguments& arguments, Stream stream) const {
     operand_.check(arguments);
-    const float scale = arguments.scale;
-    const SoftmaxParameters parameters{.scores = arguments.scores.data,
-                                       .out = arguments.out.data,
-                                       .scores_item_stride = arguments.scores.strides[0],
-                                       .out_item_stride = arguments.out.strides[0],
+    launch(forward_, arguments.scores, {}, arguments.out, arguments.scale, stream);
+  }
+
+  void run(const SoftmaxBackwardArguments& arguments, Stream stream) const {
+    operand_.check(arguments);
+    launch(backward_, arguments.out, arguments.grad_out, arguments.grad_scores, arguments.scale, stream);
+  }
+
+ private:
+  void launch(const Kernel& kernel, const ConstTensor& in, const ConstTensor& gradient, const Tensor& out, float scale,
+              Stream stream) const {
+    const auto describe = [](const ConstTensor& tensor) {
+      return SoftmaxTensor{static_cast<char*>(const_cast<void*>(tensor.data)), tensor.strides[0]};
+    };
+    const SoftmaxParameters parameters{.in = describe(in),
+                                       .gradient = describe(gradient),
+                                       .out = describe(out),
                                        .groups = groups_.data<SoftmaxGroup>(),
                                        .rows = rows_.data<SoftmaxRow>(),
                                        .mask_ids = mask_ids_.data<u32>(),
@@ -47,13 +60,14 @@ class GpuSoftmax {
     const auto blocks = static_cast<int64_t>(std::min<u64>(parameters.group_count * parameters.copies, INT32_MAX));
     if (blocks == 0) return;
     const DeviceScope scope(device_);
-    kernel_.launch({.blocks = blocks, .threads = softmax_threads}, stream, parameters);
+    kernel.launch({.blocks = blocks, .threads = softmax_threads}, stream, parameters);
   }
 
- private:
   const Device& device_;
   SoftmaxOperand operand_;
-  Kernel kernel_;
+  KernelVariant variant_;
+  Kernel forward_;
+  Kernel backward_;
   DeviceBuffer groups_;
   DeviceBuffer rows_;
   DeviceBuffer mask_ids_;
@@ -73,9 +87,9 @@ void SoftmaxPlan::run(const SoftmaxArguments& arguments, Stream stream) const {
   gpu_->run(arguments, stream);
 }
 
-void SoftmaxPlan::run_backward(const SoftmaxBackwardArguments& arguments, Stream /*stream*/) const {
-  if (!cpu_) refuse_gpu("the softmax's backward pass");
-  run_softmax_backward_on_cpu(*cpu_, arguments);
+void SoftmaxPlan::run_backward(const SoftmaxBackwardArguments& arguments, Stream stream) const {
+  if (cpu_) return run_softmax_backward_on_cpu(*cpu_, arguments);
+  gpu_->run(arguments, stream);
 }
 
 }  // namespace ziggs

@@ -64,7 +64,17 @@ def test_the_three_steps_equal_attention(device, planes, block):
         lambda q, k, v: ziggs.spmm(ziggs.softmax(ziggs.sddmm(q, k, schedule), schedule, scale=0.25), v, schedule),
         lambda *x: dense.attention(*x, schedule.to_dense())[0],
         inputs(queries=schedule.shape[2], device=device),
-        gradients=device.type == "cpu",
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_softmax_ignores_the_gradients_of_dead_pairs(device, dtype):
+    schedule = ziggs.compile(torch.ones(1, 1), block=16, causal=True)
+    live = schedule.to_dense().to(device)
+    dense.assert_meets_bounds(
+        lambda s: ziggs.softmax(s, schedule, scale=-0.5).mul(torch.where(live, 1, torch.nan).to(dtype)).nan_to_num(),
+        lambda s: (wide(s) * -0.5).masked_fill(~live, -torch.inf).softmax(-1).to(s.dtype),
+        [torch.randn(2, 3, 16, 16, dtype=dtype, device=device)],
     )
 
 
