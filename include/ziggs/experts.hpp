@@ -38,9 +38,14 @@ struct ExpertsArguments {
   ConstTensor up;               ///< [1, experts, hidden dim, model dim]
   ConstTensor down;             ///< [1, experts, model dim, hidden dim]
   Tensor out;                   ///< [1, 1, tokens, model dim]. It may be x.
+  /// Optional, for training: [1, 2, tokens * top k, hidden dim], or [1, 1, ...] for GELU. A GPU's `run` keeps the
+  /// gate's and up's results here, and its `run_backward` reads them instead of working them out again. The CPU ignores
+  /// it.
+  Tensor projections;
 };
 
-/// The gradients of a loss. Each has the shape and the dtype of what it is the gradient of, and any strides.
+/// The gradients of a loss. Each has the shape and the dtype of what it is the gradient of, and the same rules
+/// for its strides.
 struct ExpertsGradients {
   ConstTensor out;
   Tensor x;
@@ -59,12 +64,14 @@ class ExpertsPlan {
 
   /// Enough for any routing of this many tokens, or fewer.
   [[nodiscard]] size_t workspace_bytes(int64_t tokens) const;
+  [[nodiscard]] size_t backward_workspace_bytes(int64_t tokens) const;
 
   /// Throws InputError if a tensor does not fit the plan.
   void run(const ExpertsArguments& arguments, Workspace workspace, Stream stream) const;
 
-  /// Works the forward pass out again, and leaves its `out` alone. Only a plan for the CPU takes this.
-  void run_backward(const ExpertsArguments& arguments, const ExpertsGradients& gradients, Stream stream) const;
+  /// Takes the forward run's arguments, but not its workspace, and neither reads nor writes its `out`.
+  void run_backward(const ExpertsArguments& arguments, const ExpertsGradients& gradients, Workspace workspace,
+                    Stream stream) const;
 
  private:
   ExpertsProblem problem_;

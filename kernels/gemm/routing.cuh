@@ -28,6 +28,42 @@ __forceinline__ u32 expert_of(const Routing& routing, u32 assignment) {
   return index < routing.experts ? index : nowhere;
 }
 
+__forceinline__ u32 assignment_of_warp() { return blockIdx.x * (routing_threads / 32) + threadIdx.x / 32; }
+
+__forceinline__ float weight_of(const RoutingWeights& weights, u32 token, u32 choice) {
+  if (weights.data == nullptr) return 1;
+  const i64 at = token * weights.token_stride + choice * weights.choice_stride;
+  return weights.wide ? static_cast<float*>(weights.data)[at] : ptx::widen(static_cast<u16*>(weights.data)[at]);
+}
+
+__forceinline__ void set_weight(const RoutingWeights& weights, u32 token, u32 choice, float value) {
+  const i64 at = token * weights.token_stride + choice * weights.choice_stride;
+  if (weights.wide) {
+    static_cast<float*>(weights.data)[at] = value;
+  } else {
+    ptx::narrow(static_cast<u16*>(weights.data)[at], value);
+  }
+}
+
+/// The elements of 16 bytes of a row.
+struct Eight {
+  float values[8];
+
+  static __forceinline__ Eight load(const char* from) {
+    const uint4 loaded = *reinterpret_cast<const uint4*>(from);
+    const u32 pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+    Eight result;
+#pragma unroll
+    for (int at = 0; at < 8; ++at) result[at] = ptx::widen(static_cast<u16>(pairs[at / 2] >> at % 2 * 16));
+    return result;
+  }
+  __forceinline__ void store(char* to) const {
+    *reinterpret_cast<uint4*>(to) = {ptx::pack(values[0], values[1]), ptx::pack(values[2], values[3]),
+                                     ptx::pack(values[4], values[5]), ptx::pack(values[6], values[7])};
+  }
+  __forceinline__ float& operator[](int at) { return values[at]; }
+};
+
 /// A thread block for each chunk. Its warps count in turn, which makes the sort stable.
 extern "C" __global__ void rank_assignments(const Routing routing) {
   __shared__ u32 counts[max_experts];
@@ -88,13 +124,16 @@ extern "C" __global__ void __launch_bounds__(max_experts) list_tiles(const Routi
     row += band.rows;
     rows -= band.rows;
   }
-  if (expert == routing.experts - 1) *routing.tile_count = tile;
+  if (expert == routing.experts - 1) {
+    routing.first_rows[routing.experts] = row;
+    *routing.tile_count = tile;
+  }
 }
 
-/// A warp for each assignment copies its token to its row.
-extern "C" __global__ void gather_rows(const Routing routing, const Exchange exchange) {
+/// A warp for each assignment copies its token to its row, in both exchanges. The second may have rows of no bytes.
+extern "C" __global__ void gather_rows(const Routing routing, const Exchange first, const Exchange second) {
   follow_prior_launch();
-  const u32 assignment = blockIdx.x * (routing_threads / 32) + threadIdx.x / 32;
+  const u32 assignment = assignment_of_warp();
   if (assignment >= routing.assignments) return;
   const u32 expert = expert_of(routing, assignment);
   u32 row = nowhere;
@@ -105,10 +144,14 @@ extern "C" __global__ void gather_rows(const Routing routing, const Exchange exc
   __syncwarp();
   if (ptx::lane() == 0) routing.positions[assignment] = row;
   if (row == nowhere) return;
-  const auto* from = reinterpret_cast<const uint4*>(exchange.tokens.at(0, 0, assignment / routing.top_k));
-  auto* to = reinterpret_cast<uint4*>(exchange.sorted + u64{row} * exchange.row_bytes);
+  const auto copy = [&](const Exchange& exchange) {
+    const auto* from = reinterpret_cast<const uint4*>(exchange.tokens.at(0, 0, assignment / routing.top_k));
+    auto* to = reinterpret_cast<uint4*>(exchange.sorted + u64{row} * exchange.row_bytes);
 #pragma unroll 4
-  for (u32 at = ptx::lane(); at < exchange.row_bytes / 16; at += 32) to[at] = __ldg(from + at);
+    for (u32 at = ptx::lane(); at < exchange.row_bytes / 16; at += 32) to[at] = __ldg(from + at);
+  };
+  copy(first);
+  copy(second);
 }
 
 /// A thread block for each token adds up its rows, in the order of its choices.
@@ -116,24 +159,17 @@ extern "C" __global__ void combine_rows(const Routing routing, const Exchange ex
   follow_prior_launch();
   const u32 token = blockIdx.x;
   for (u32 offset = threadIdx.x * 16; offset < exchange.row_bytes; offset += routing_threads * 16) {
-    float sums[8] = {};
+    Eight sums{};
 #pragma unroll 4
     for (u32 choice = 0; choice < routing.top_k; ++choice) {
       const u32 row = routing.positions[token * routing.top_k + choice];
       if (row == nowhere) continue;
-      const i64 at = token * weights.token_stride + choice * weights.choice_stride;
-      const float weight = weights.wide ? static_cast<const float*>(weights.data)[at]
-                                        : ptx::widen(static_cast<const u16*>(weights.data)[at]);
-      const uint4 loaded = *reinterpret_cast<const uint4*>(exchange.sorted + u64{row} * exchange.row_bytes + offset);
-      const u32 pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+      const float weight = weight_of(weights, token, choice);
+      Eight loaded = Eight::load(exchange.sorted + u64{row} * exchange.row_bytes + offset);
 #pragma unroll
-      for (int index = 0; index < 8; ++index) {
-        sums[index] += weight * ptx::widen(static_cast<u16>(pairs[index / 2] >> index % 2 * 16));
-      }
+      for (int at = 0; at < 8; ++at) sums[at] += weight * loaded[at];
     }
-    *reinterpret_cast<uint4*>(exchange.tokens.at(0, 0, token) + offset) = {
-        ptx::pack(sums[0], sums[1]), ptx::pack(sums[2], sums[3]), ptx::pack(sums[4], sums[5]),
-        ptx::pack(sums[6], sums[7])};
+    sums.store(exchange.tokens.at(0, 0, token) + offset);
   }
 }
 

@@ -6,7 +6,8 @@
 namespace ziggs::ptx {
 
 /// Starts sums (64 x 256) = or += a (64 x 16) times b (16 x 256), across a warpgroup. The panels hold the rows of a and
-/// the columns of b.
+/// the columns of b, or the reverse for one that is transposed.
+template <bool a_transposed, bool b_transposed>
 __forceinline__ void wide_wgmma(float* sums, u64 a, u64 b, bool add) {
   // clang-format off
   asm volatile(
@@ -20,9 +21,9 @@ __forceinline__ void wide_wgmma(float* sums, u64 a, u64 b, bool add) {
       "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
       "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "
       "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127},"
-      " %128, %129, p, 1, 1, 0, 0;}"
+      " %128, %129, p, 1, 1, %131, %132;}"
       : ZIGGS_SUMS_128("+f", sums), ZIGGS_SUMS_128("+f", sums + 64)
-      : "l"(a), "l"(b), "r"(u32{add}));
+      : "l"(a), "l"(b), "r"(u32{add}), "n"(int{a_transposed}), "n"(int{b_transposed}));
   // clang-format on
 }
 

@@ -16,17 +16,18 @@ const ExpertsPlan& plan_for(const ExpertsProblem& problem, int device) {
   return plans.try_emplace({problem, device}, problem, device).first->second;
 }
 
-/// Returns 0 once it has run, or else the bytes of workspace that it needs. With `gradients`, which go with out, x,
-/// the routing weights, up, down and any gate, it is the backward pass.
-int64_t experts(View x, View indices, View routing_weights, View up, View down, std::optional<View> gate, View out,
-                const std::optional<std::vector<ffi::Tensor>>& gradients, std::optional<View> workspace) {
+/// Returns 0 once it has run, or else the bytes of workspace that it needs. With `gradients`, which go with x, the
+/// routing weights, up, down and any gate, it is the backward pass, and `out` is the output's gradient.
+int64_t experts(View x, View indices, View routing_weights, View up, View down, MaybeView gate, MaybeView projections,
+                View out, const std::optional<std::vector<ffi::Tensor>>& gradients, MaybeView workspace) {
   const Call call("x", x);
   ExpertsArguments arguments{.x = call.tensor("x", x, 2),
                              .routing_weights = call.tensor("routing_weights", routing_weights, 2),
                              .gate = gate ? call.tensor("gate", *gate, 3) : Tensor(),
                              .up = call.tensor("up", up, 3),
                              .down = call.tensor("down", down, 3),
-                             .out = call.tensor("out", out, 2)};
+                             .out = call.tensor("out", out, 2),
+                             .projections = projections ? call.tensor("projections", *projections, 3) : Tensor()};
   const std::vector choices{x.size(0), routing_weights.size(1)};
   if (indices.dtype() == dtype_of<int32_t>) {
     arguments.indices = call.array<int32_t>("indices", indices, choices);
@@ -36,15 +37,15 @@ int64_t experts(View x, View indices, View routing_weights, View up, View down, 
   const ExpertsPlan& plan = plan_for({narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)),
                                       arguments.x.dtype, gate ? Activation::swiglu : Activation::gelu},
                                      call.device());
+  const size_t needed = gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0));
+  if (needed > 0 && !workspace) return static_cast<int64_t>(needed);
   if (gradients) {
     const auto of = [&](size_t index, int axes) { return call.tensor("a gradient", gradients->at(index), axes); };
-    plan.run_backward(arguments, {of(0, 2), of(1, 2), of(2, 2), gate ? of(5, 3) : Tensor(), of(3, 3), of(4, 3)},
-                      call.stream());
-    return 0;
+    plan.run_backward(arguments, {arguments.out, of(0, 2), of(1, 2), gate ? of(4, 3) : Tensor(), of(2, 3), of(3, 3)},
+                      call.workspace(workspace, needed), call.stream());
+  } else {
+    plan.run(arguments, call.workspace(workspace, needed), call.stream());
   }
-  const size_t needed = plan.workspace_bytes(x.size(0));
-  if (needed > 0 && !workspace) return static_cast<int64_t>(needed);
-  plan.run(arguments, call.workspace(workspace, needed), call.stream());
   return 0;
 }
 

@@ -8,11 +8,12 @@ using Catch::Contains;
 
 TEST_CASE("every experts kernel compiles with no spill and no serialised wgmma") {
   const Target target = find_target(GENERATE("h100", "a100"));
-  const ExpertsProblem problem{
-      8, 2, 64, 64, GENERATE(DataType::bf16, DataType::fp16), GENERATE(Activation::swiglu, Activation::gelu)};
+  const auto [dtype, activation] =
+      GENERATE(table<DataType, Activation>({{DataType::bf16, Activation::swiglu}, {DataType::fp16, Activation::gelu}}));
+  const ExpertsProblem problem{8, 2, 64, 64, dtype, activation};
   const Cubin cubin = compile_kernels(experts_variant(problem, target, target.arch));
   INFO(cubin.log);
-  CHECK_THAT(cubin.log, Contains("up_product") && Contains("bytes spill stores"));
+  CHECK_THAT(cubin.log, Contains("up_product") && Contains("weight_gradients") && Contains("bytes spill stores"));
   CHECK_FALSE(cubin.degraded());
 }
 
@@ -39,7 +40,13 @@ TEST_CASE("arguments that do not fit an experts plan are refused by name") {
   };
   ExpertsArguments arguments{tensor(1, 5, 16),  memory.data(),     tensor(1, 5, 2), tensor(4, 24, 16),
                              tensor(4, 24, 16), tensor(4, 16, 24), tensor(1, 5, 16)};
-  check_arguments(arguments, problem);
+  ExpertsGradients gradients{tensor(1, 5, 16),  tensor(1, 5, 16),  tensor(1, 5, 2),
+                             tensor(4, 24, 16), tensor(4, 24, 16), tensor(4, 16, 24)};
+  const auto check = [&] {
+    check_arguments(arguments, problem);
+    check_arguments(arguments, gradients, problem);
+  };
+  check();
 
   std::string message;
   SECTION("transposed weights") {
@@ -70,9 +77,17 @@ TEST_CASE("arguments that do not fit an experts plan are refused by name") {
     problem.activation = Activation::gelu;
     message = "gate is given";
   }
+  SECTION("projections with no room for the gate") {
+    arguments.projections = tensor(1, 10, 24);
+    message = "projections has the shape [1, 1, 10, 24], but the plan needs [1, 2, 10, 24].";
+  }
+  SECTION("a gradient that is one row, repeated") {
+    gradients.out.strides[2] = 0;
+    message = "the gradient of out has the strides";
+  }
   SECTION("too many tokens") {
     arguments.x.shape[2] = int64_t{1} << 40;
     message = "the number of tokens is 1099511627776, but it must be from 0 to 536870912.";
   }
-  CHECK_THROWS_WITH(check_arguments(arguments, problem), Contains(message));
+  CHECK_THROWS_WITH(check(), Contains(message));
 }

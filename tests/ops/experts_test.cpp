@@ -19,16 +19,15 @@ namespace {
 /// Normal values on the device and on the host. On the device, NaN lies between the rows and between the experts.
 struct Matrices {
   Matrices(DataType dtype, int64_t experts, int64_t rows, int64_t columns, uint64_t seed, float deviation,
-           int64_t gap = 8) {
-    const Axes shape{1, experts, rows, columns};
-    HostTensor host(dtype, shape);
+           int64_t gap = 8)
+      : host(dtype, {1, experts, rows, columns}) {
     host.fill_normal(seed, deviation);
     values = host.values();
     const int64_t row_stride = columns + 8;
     const int64_t expert_stride = rows * row_stride + gap;
     memory = DeviceBuffer(open_device(), 2 * (experts * expert_stride - gap));
     memory.fill(0xff);
-    view = {memory.data(), dtype, shape, {0, expert_stride, row_stride, 1}};
+    view = {memory.data(), dtype, host.view.shape, {0, expert_stride, row_stride, 1}};
     std::vector<uint16_t> padded(rows * row_stride, 0xffff);
     for (int64_t expert = 0; expert < experts; ++expert) {
       for (int64_t row = 0; row < rows; ++row) {
@@ -49,6 +48,7 @@ struct Matrices {
     return result;
   }
 
+  HostTensor host;
   std::vector<float> values;
   DeviceBuffer memory;
   Tensor view;
@@ -77,6 +77,7 @@ struct Layer {
   }
 
   [[nodiscard]] bool gated() const { return problem.activation == Activation::swiglu; }
+  [[nodiscard]] double rounding() const { return problem.dtype == DataType::bf16 ? 0x1p-8 : 0x1p-11; }
 
   void route(const Router& router) {
     std::mt19937 random(tokens);
@@ -113,7 +114,6 @@ struct Layer {
 
   /// Each token must match float64 to within three roundings of its experts' outputs.
   void verify(const std::vector<uint16_t>& bits) const {
-    const double rounding = problem.dtype == DataType::bf16 ? 0x1p-8 : 0x1p-11;
     const auto norm = [](const std::vector<double>& row) {
       return std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
     };
@@ -131,7 +131,7 @@ struct Layer {
       for (const auto& [expert, share] : shares) {
         const std::vector<double> exact = expert_output(expert, token);
         for (size_t at = 0; at < exact.size(); ++at) error[at] -= share.first * exact[at];
-        allowed += 3 * rounding * share.second * norm(exact) + 1e-6;
+        allowed += 3 * rounding() * share.second * norm(exact) + 1e-6;
       }
       INFO("token " << token);
       REQUIRE(norm(error) <= allowed);
@@ -152,14 +152,90 @@ struct Layer {
   ExpertsArguments arguments;
 };
 
+/// A layer's gradients. The host's side of each holds the CPU's result, which tests/python checks against float64.
+struct Gradients {
+  explicit Gradients(const Layer& of) : layer(of), upstream(like(of.out)) {
+    for (const Matrices* input : {&of.x, &of.weights, &of.gate, &of.up, &of.down}) results.push_back(like(*input));
+    if (!layer.gated()) results.erase(results.begin() + 2);
+    run_on_cpu();
+  }
+
+  void run_on_cpu() const {
+    const ExpertsArguments arguments{layer.x.host.view,       layer.indices.data(),
+                                     layer.weights.host.view, layer.gated() ? layer.gate.host.view : Tensor{},
+                                     layer.up.host.view,      layer.down.host.view};
+    ExpertsPlan(layer.problem, cpu_device)
+        .run_backward(arguments, views([](const Matrices& each) { return each.host.view; }), {}, nullptr);
+  }
+
+  static Matrices like(const Matrices& other) {
+    return {other.view.dtype, other.view.shape[1], other.view.shape[2], other.view.shape[3], 7, 1};
+  }
+
+  ExpertsGradients views(Tensor (*of)(const Matrices&) = [](const Matrices& each) { return each.view; }) const {
+    return {of(upstream),          of(results[0]),    of(results[1]), layer.gated() ? of(results[2]) : Tensor{},
+            of(results.end()[-2]), of(results.back())};
+  }
+
+  /// Poisons everything that is written, and returns the results' bits. With `keep`, it runs the forward pass first.
+  std::vector<std::vector<uint16_t>> run(const GpuExperts& plan, bool keep) const {
+    const DeviceBuffer workspace(open_device(), plan.backward_workspace_bytes(layer.tokens));
+    const Matrices projections(layer.problem.dtype, 1 + layer.gated(), std::ssize(layer.indices),
+                               layer.problem.hidden_dim, 8, 1);
+    ExpertsArguments arguments = layer.arguments;
+    if (keep) {
+      projections.memory.fill(0xff);
+      arguments.projections = projections.view;
+      plan.run(arguments, {workspace.data(), workspace.bytes()}, nullptr);
+    }
+    workspace.fill(0xff);
+    for (const Matrices& result : results) result.memory.fill(0xff);
+    plan.run_backward(arguments, views(), {workspace.data(), workspace.bytes()}, nullptr);
+    std::vector<std::vector<uint16_t>> bits;
+    for (const Matrices& result : results) bits.push_back(Layer::bits_of(result));
+    return bits;
+  }
+
+  /// Each element must match to within four roundings of its tensor's largest. Rows of zeros are exact.
+  void verify() const {
+    for (const Matrices& result : results) {
+      const std::vector<uint16_t> bits = Layer::bits_of(result);
+      const Tensor& view = result.view;
+      float largest = 1;
+      for (const float value : result.host.values()) largest = std::max(largest, std::abs(value));
+      std::vector<float> found(view.shape[3]);
+      for_each_row(view.shape, [&](int64_t, int64_t expert, int64_t row) {
+        read_row({bits.data(), view.dtype, view.shape, view.strides}, 0, expert, row, found);
+        const std::vector<float> right = result.host.row(0, expert, row);
+        const double allowed = std::ranges::count(right, 0.0F) == view.shape[3] ? 1e-6 : 4 * layer.rounding() * largest;
+        const auto close = [&](float ours, float exact) { return std::abs(ours - exact) <= allowed; };
+        if (!std::ranges::equal(found, right, close) || bits[view.offset(0, expert, row) + view.shape[3]] != 0xffff) {
+          FAIL("gradient " << &result - results.data() << ", expert " << expert << ", row " << row << " starts with "
+                           << found[0] << " for " << right[0]);
+        }
+      });
+    }
+  }
+
+  const Layer& layer;
+  Matrices upstream;
+  std::vector<Matrices> results;
+};
+
 /// The card's own kernels, and the sm_80 ones within the least shared memory.
-void check_both_paths(const Layer& layer) {
+void check_both_paths(const Layer& layer, bool backward = true) {
+  const auto gradients = backward ? std::make_optional<Gradients>(layer) : std::nullopt;
   for (const Target& target : {open_device().target, find_target("a10")}) {
     INFO(target.name);
     const GpuExperts plan(open_device(), target, layer.problem);
     const std::vector<uint16_t> bits = layer.run(plan);
     layer.verify(bits);
     CHECK((layer.run(plan) == bits));
+    if (!gradients) continue;
+    const auto without_projections = gradients->run(plan, false);
+    gradients->verify();
+    CHECK((gradients->run(plan, true) == without_projections));
+    CHECK((Layer::bits_of(layer.out) == bits));
   }
 }
 
@@ -187,6 +263,7 @@ TEST_CASE("experts match float64 at odd sizes") {
       {{2, 1, 584, 72}, 300},
       {{2, 3, 40, 648}, 129},
       {{2, 1, 2120, 8}, 40},
+      {{3, 1, 520, 136}, 70},
       {{37, 5, 24, 40}, 4001},
       {{1024, 8, 16, 8}, 700},
   }));
@@ -213,7 +290,8 @@ TEST_CASE("experts take any routing") {
 }
 
 TEST_CASE("experts reach weights and rows that lie more than 4 GB apart") {
-  check_both_paths(Layer({2, 1024, 1024, 8, DataType::fp16}, 2100, int64_t{1} << 32));
+  check_both_paths(Layer({2, 1024, 1024, 8, DataType::fp16}, 2100, int64_t{1} << 32), false);
+  check_both_paths(Layer({2, 2, 64, 8}, 100, int64_t{1} << 32));
 }
 
 TEST_CASE("experts give the same bits for int32 indices, fp32 routing weights and an output in place") {
@@ -234,19 +312,23 @@ TEST_CASE("experts give the same bits for int32 indices, fp32 routing weights an
 TEST_CASE("experts in a CUDA graph follow routing that changes") {
   Layer layer({4, 2, 64, 64}, 300);
   const ExpertsPlan plan(layer.problem);
-  const DeviceBuffer workspace(open_device(), plan.workspace_bytes(layer.tokens));
+  const Gradients gradients(layer);
+  const DeviceBuffer workspace(open_device(), plan.backward_workspace_bytes(layer.tokens));
   const DeviceScope scope(open_device());
   const GraphCalls calls;
   CUgraph graph = nullptr;
   CUgraphExec replay = nullptr;
   check_cuda(calls.cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL), "capture");
   plan.run(layer.arguments, {workspace.data(), workspace.bytes()}, CU_STREAM_PER_THREAD);
+  plan.run_backward(layer.arguments, gradients.views(), {workspace.data(), workspace.bytes()}, CU_STREAM_PER_THREAD);
   check_cuda(calls.cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph), "capture");
   check_cuda(calls.cuGraphInstantiate(&replay, graph, 0), "build a graph");
   for (const int used : {4, 1, 3}) {
     layer.route([&](auto& random) { return random() % used; });
     check_cuda(calls.cuGraphLaunch(replay, nullptr), "replay a graph");
     layer.verify(Layer::bits_of(layer.out));
+    gradients.run_on_cpu();
+    gradients.verify();
   }
   calls.cuGraphExecDestroy(replay);
   calls.cuGraphDestroy(graph);
@@ -256,6 +338,8 @@ TEST_CASE("experts need their workspace, unless there are no tokens") {
   Layer layer({2, 1, 8, 8}, 3);
   const ExpertsPlan plan(layer.problem);
   CHECK_THROWS_WITH(plan.run(layer.arguments, {}, nullptr), Contains("the workspace has 0 bytes"));
+  CHECK_THROWS_WITH(plan.run_backward(layer.arguments, Gradients(layer).views(), {}, nullptr),
+                    Contains("the workspace has 0 bytes"));
   layer.arguments.x.shape[2] = layer.arguments.out.shape[2] = layer.arguments.routing_weights.shape[2] = 0;
   CHECK(plan.workspace_bytes(0) == 0);
   CHECK_NOTHROW(plan.run(layer.arguments, {}, nullptr));

@@ -1,3 +1,5 @@
+from functools import partial
+
 import dense
 import pytest
 import torch
@@ -37,16 +39,25 @@ def ours(indices, x, weights, up, down, gate=None):
 @pytest.mark.parametrize("gated", [True, False])
 def test_outputs_and_gradients(device, dtype, index_dtype, gated):
     indices, tensors = layer(dtype, device, gated)
-    dense.assert_meets_bounds(
-        lambda *x: ours(indices.to(index_dtype), *x), lambda *x: reference(indices, *x), tensors, device.type == "cpu"
+    dense.assert_meets_bounds(lambda *x: ours(indices.to(index_dtype), *x), lambda *x: reference(indices, *x), tensors)
+
+
+def test_fp32_routing_weights_and_the_gradient_of_a_sum(device):
+    indices, tensors = layer(torch.bfloat16, device, True)
+    tensors[1] = tensors[1].float()
+    upstream = torch.ones((), dtype=torch.bfloat16, device=device).expand_as(tensors[0])
+    found, plain = (
+        dense.outputs_and_gradients(partial(each, indices), tensors, upstream) for each in (ours, reference)
     )
+    for one, other in zip(found, plain, strict=True):
+        torch.testing.assert_close(one, other, atol=other.abs().max().item() / 64, rtol=0)
 
 
-def test_it_compiles_whole_under_autocast():
-    indices, tensors = layer(torch.float32, "cpu", True)
+def test_it_compiles_whole_under_autocast(device):
+    indices, tensors = layer(torch.float32, device, True)
 
     def function(*x):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16):
             return ours(indices, *x)
 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
@@ -54,8 +65,8 @@ def test_it_compiles_whole_under_autocast():
     torch.testing.assert_close(*found, atol=0, rtol=0)
 
 
-def test_no_tokens_and_bad_arguments():
-    indices, (x, weights, up, down) = layer(torch.bfloat16, "cpu", False)
+def test_no_tokens_and_bad_arguments(device):
+    indices, (x, weights, up, down) = layer(torch.bfloat16, device, False)
     _, *gradients = dense.outputs_and_gradients(lambda *w: ours(indices[:0], x[:0], weights[:0], *w), [up, down], x[:0])
     assert not any(gradient.any() for gradient in gradients)
     with pytest.raises(ziggs.InputError, match=r"down has the shape \[1, 5, 40, 24\].*\[1, 5, 24, 40\]"):

@@ -8,6 +8,8 @@ namespace {
 struct BoundExperts {
   ziggs::ExpertsPlan plan;
   ziggs::ExpertsArguments arguments;
+  ziggs::Tensor projections;
+  ziggs::ExpertsGradients gradients;
 };
 
 }  // namespace
@@ -15,29 +17,38 @@ struct BoundExperts {
 extern "C" {
 
 /// Plans a bf16 SwiGLU layer on contiguous tensors. `sizes` is experts, top k, model dim, hidden dim and tokens. `data`
-/// is x, int64 indices, fp32 routing weights, each expert's gate and up weights in one tensor, the down weights and
-/// out.
-const char* ziggs_plan_experts(const int* sizes, void* const* data, void** plan, size_t* workspace_bytes) {
+/// is x, int64 indices, fp32 routing weights, each expert's gate and up weights in one tensor, the down weights, out
+/// and the projections. `gradients` go with out, x and the three weights. The workspace serves both passes.
+const char* ziggs_plan_experts(const int* sizes, void* const* data, void* const* gradients, void** plan,
+                               size_t* workspace_bytes) {
   return error_of([&] {
     using ziggs::Tensor;
     const ziggs::ExpertsProblem problem{sizes[0], sizes[1], sizes[2], sizes[3]};
     const int tokens = sizes[4];
-    Tensor gate =
-        Tensor::contiguous(data[3], problem.dtype, {1, problem.experts, 2 * problem.hidden_dim, problem.model_dim});
-    gate.shape[2] = problem.hidden_dim;
-    Tensor up = gate;
-    up.data = static_cast<uint16_t*>(gate.data) + gate.offset(0, 0, problem.hidden_dim);
+    const auto rows = [&](void* of) {
+      return Tensor::contiguous(of, problem.dtype, {1, 1, tokens, problem.model_dim});
+    };
+    const auto weights = [&](void* of) {
+      return Tensor::contiguous(of, ziggs::DataType::fp32, {1, 1, tokens, problem.top_k});
+    };
+    const auto half = [&](void* of, int64_t index) {
+      Tensor part =
+          Tensor::contiguous(of, problem.dtype, {1, problem.experts, 2 * problem.hidden_dim, problem.model_dim});
+      part.shape[2] = problem.hidden_dim;
+      part.data = static_cast<uint16_t*>(of) + part.offset(0, 0, index * problem.hidden_dim);
+      return part;
+    };
+    const auto down = [&](void* of) {
+      return Tensor::contiguous(of, problem.dtype, {1, problem.experts, problem.model_dim, problem.hidden_dim});
+    };
     const BoundExperts bound{
         ziggs::ExpertsPlan(problem),
-        {.x = Tensor::contiguous(data[0], problem.dtype, {1, 1, tokens, problem.model_dim}),
-         .indices = static_cast<const int64_t*>(data[1]),
-         .routing_weights = Tensor::contiguous(data[2], ziggs::DataType::fp32, {1, 1, tokens, problem.top_k}),
-         .gate = gate,
-         .up = up,
-         .down =
-             Tensor::contiguous(data[4], problem.dtype, {1, problem.experts, problem.model_dim, problem.hidden_dim}),
-         .out = Tensor::contiguous(data[5], problem.dtype, {1, 1, tokens, problem.model_dim})}};
-    *workspace_bytes = bound.plan.workspace_bytes(tokens);
+        {rows(data[0]), static_cast<const int64_t*>(data[1]), weights(data[2]), half(data[3], 0), half(data[3], 1),
+         down(data[4]), rows(data[5])},
+        Tensor::contiguous(data[6], problem.dtype, {1, 2, tokens * problem.top_k, problem.hidden_dim}),
+        {rows(gradients[0]), rows(gradients[1]), weights(gradients[2]), half(gradients[3], 0), half(gradients[3], 1),
+         down(gradients[4])}};
+    *workspace_bytes = bound.plan.backward_workspace_bytes(tokens);
     *plan = new BoundExperts(bound);
   });
 }
@@ -45,5 +56,15 @@ const char* ziggs_plan_experts(const int* sizes, void* const* data, void** plan,
 const char* ziggs_run_experts(const void* plan, void* workspace, size_t workspace_bytes, ziggs::Stream stream) {
   const auto& bound = *static_cast<const BoundExperts*>(plan);
   return error_of([&] { bound.plan.run(bound.arguments, {workspace, workspace_bytes}, stream); });
+}
+
+const char* ziggs_train_experts(const void* plan, void* workspace, size_t workspace_bytes, ziggs::Stream stream) {
+  const auto& bound = *static_cast<const BoundExperts*>(plan);
+  ziggs::ExpertsArguments arguments = bound.arguments;
+  arguments.projections = bound.projections;
+  return error_of([&] {
+    bound.plan.run(arguments, {workspace, workspace_bytes}, stream);
+    bound.plan.run_backward(arguments, bound.gradients, {workspace, workspace_bytes}, stream);
+  });
 }
 }

@@ -3,12 +3,13 @@
     python3 tools/bench/experts.py [--build DIR] [--seed N] [--only NAME ...]
 
 PyTorch's time is the better of eager and torch.compile. "GEMMs alone" is its two grouped GEMMs with no sort, gather,
-activation or combine. Every layer's output is checked against float64.
+activation or combine. The last columns time the forward and backward passes together, since keeping what the backward
+pass needs slows the forward one. Every layer's output and gradients are checked against float64.
 """
 
 import argparse
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -93,58 +94,84 @@ def peer_products(inputs: Inputs) -> Callable[[], object]:
 
 
 def reference(inputs: Inputs) -> torch.Tensor:
-    out = torch.zeros_like(inputs.x, dtype=torch.float64)
+    x = inputs.x.double()
+    out = torch.zeros_like(x)
     for expert, (gate_up, down) in enumerate(zip(inputs.gate_up, inputs.down, strict=True)):
         tokens, choices = torch.where(inputs.indices == expert)
-        gate, up = (inputs.x[tokens].double() @ gate_up.double().T).chunk(2, dim=1)
+        gate, up = (x[tokens] @ gate_up.double().T).chunk(2, dim=1)
         out.index_add_(0, tokens, (silu(gate) * up) @ down.double().T * inputs.weights[tokens, choices, None])
     return out
 
 
+def train(layer: Callable[[Inputs], torch.Tensor], inputs: Inputs, upstream: torch.Tensor) -> Sequence[torch.Tensor]:
+    """The output, and the gradients of x and of the three weights."""
+    leaves = Inputs(*(tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in inputs))
+    out = layer(leaves)
+    return out.detach(), *torch.autograd.grad(out, (leaves.x, *leaves[2:]), upstream.to(out.dtype))
+
+
+def addresses(*tensors: torch.Tensor) -> object:
+    return (ctypes.c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
+
+
 class Layer:
-    def __init__(self, library: Library, case: Case, inputs: Inputs) -> None:
+    def __init__(self, library: Library, case: Case, inputs: Inputs, upstream: torch.Tensor) -> None:
         self.library = library
-        self.out = torch.full_like(inputs.x, torch.nan)
+        self.out, *self.gradients = (torch.full_like(like, torch.nan) for like in (inputs.x, inputs.x, *inputs[2:]))
+        self.projections = inputs.x.new_empty(2, case.tokens * case.top_k, case.hidden_dim)
         self.handle = ctypes.c_void_p()
-        data = (ctypes.c_void_p * 6)(*(tensor.data_ptr() for tensor in (*inputs, self.out)))
+        data = addresses(*inputs, self.out, self.projections), addresses(upstream, *self.gradients)
         size = ctypes.c_size_t()
-        library.call("ziggs_plan_experts", (ctypes.c_int * 5)(*case), data, *map(ctypes.byref, (self.handle, size)))
+        library.call("ziggs_plan_experts", (ctypes.c_int * 5)(*case), *data, *map(ctypes.byref, (self.handle, size)))
         self.workspace = torch.empty(size.value, dtype=torch.uint8, device=inputs.x.device)
 
-    def __call__(self) -> torch.Tensor:
+    def __call__(self, function: str = "ziggs_run_experts") -> torch.Tensor:
         workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self.library.call("ziggs_run_experts", self.handle, *workspace, stream)
+        self.library.call(function, self.handle, *workspace, stream)
         return self.out
 
+    def train(self) -> Sequence[torch.Tensor]:
+        return self("ziggs_train_experts"), *self.gradients
 
-def measure(name: str, library: Library) -> list[float]:
-    """Prints the case's rows, and returns their speed-ups."""
+
+def error_of(found: Sequence[torch.Tensor], exact: Sequence[torch.Tensor]) -> float:
+    """The largest relative error, or NaN."""
+    norm = partial(torch.linalg.vector_norm, dtype=torch.float32)
+    errors = [norm((ours - right).to(ours.dtype)) / norm(ours) for ours, right in zip(found, exact, strict=False)]
+    return float(torch.stack(errors).max())
+
+
+def measure(name: str, library: Library) -> list[tuple[float, float]]:
+    """Prints the case's rows, and returns their speed-ups without the backward pass and with it."""
     case = CASES[name]
     with torch.device("cuda"):
         inputs = make_inputs(case)
         routings = {routing: route(case, routing) for routing in ROUTINGS}
-    layers: dict[str, Callable[[], torch.Tensor]] = {
-        "ziggs": Layer(library, case, inputs),
-        "eager": partial(peer, inputs),
-        "compiled": partial(torch.compile(peer, dynamic=False, fullgraph=True), inputs),
-    }
+    upstream = torch.randn_like(inputs.x)
+    ours = Layer(library, case, inputs, upstream)
+    peers = {"eager": peer, "compiled": torch.compile(peer, dynamic=False, fullgraph=True)}
+    layers = {"ziggs": ours, **{key: partial(layer, inputs) for key, layer in peers.items()}}
+    steps = {"ziggs": ours.train, **{key: partial(train, layer, inputs, upstream) for key, layer in peers.items()}}
     speed_ups = []
     for routing, indices in routings.items():
         inputs.indices.copy_(indices)
-        exact = reference(inputs)
-        errors = {layer: float((work() - exact).norm() / exact.norm()) for layer, work in layers.items()}
+        exact = train(reference, inputs, upstream)
+        errors = {key: error_of([work()], exact) for key, work in layers.items()}
+        errors |= {f"{key} with backward": error_of(work(), exact) for key, work in steps.items()}
         if not all(error < RELATIVE_ERROR for error in errors.values()):
             raise SystemExit(f"{name} with {routing} routing does not match float64: {errors}")
-        contestants: dict[str, Callable[[], object]] = {**layers, "products": peer_products(inputs)}
-        times = in_turns(contestants, ROUNDS)
-        best = min(("eager", "compiled"), key=times.__getitem__)
-        speed_ups.append(times[best] / times["ziggs"])
+        times = in_turns({**layers, "products": peer_products(inputs)}, ROUNDS)
+        best = min(peers, key=times.__getitem__)
+        step_times = in_turns(steps, ROUNDS)
+        best_step = min(step_times[key] for key in peers)
+        speed_ups.append((times[best] / times["ziggs"], best_step / step_times["ziggs"]))
         flop = 6 * case.tokens * case.top_k * case.model_dim * case.hidden_dim
         print(
             f"| {name} | {case.tokens} | {routing} | {times[best]:.0f} | {times['products']:.0f} "
-            f"| {times['ziggs']:.0f} | {speed_ups[-1]:.2f} | {flop / times['ziggs'] / 1e6:.0f} "
-            f"| {errors['ziggs'] / errors[best]:.2f} |",
+            f"| {times['ziggs']:.0f} | {speed_ups[-1][0]:.2f} | {flop / times['ziggs'] / 1e6:.0f} "
+            f"| {errors['ziggs'] / errors[best]:.2f} "
+            f"| {best_step:.0f} | {step_times['ziggs']:.0f} | {speed_ups[-1][1]:.2f} |",
             flush=True,
         )
     return speed_ups
@@ -158,10 +185,15 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, microseconds\n")
-    print("| Case | Tokens | Routing | PyTorch | GEMMs alone | Ziggs | Speed-up | TFLOP/s | Error / PyTorch's |")
-    print("|---|--:|---|--:|--:|--:|--:|--:|--:|")
-    speed_ups = [speed_up for name in arguments.only for speed_up in measure(name, Library(arguments.build))]
-    print(f"\nThe speed-up's geometric mean is {geometric_mean(speed_ups):.2f}, and its least {min(speed_ups):.2f}.")
+    print(
+        "| Case | Tokens | Routing | PyTorch | GEMMs alone | Ziggs | Speed-up | TFLOP/s | Error / PyTorch's "
+        "| With backward: PyTorch | Ziggs | Speed-up |"
+    )
+    print("|---|--:|---|" + "--:|" * 9)
+    rows = [row for name in arguments.only for row in measure(name, Library(arguments.build))]
+    for title, speed_ups in zip(("Forward", "With backward"), zip(*rows, strict=True), strict=True):
+        mean = geometric_mean(speed_ups)
+        print(f"\n{title}, the speed-up's geometric mean is {mean:.2f}, and its least {min(speed_ups):.2f}.")
 
 
 if __name__ == "__main__":

@@ -16,30 +16,47 @@ def _allocate(x: Tensor, *others: Any) -> Tensor:
 
 def _run(*inputs: Any) -> Tensor:
     out = _allocate(*inputs)
-    launch(native.experts, out, *inputs, out, None)
+    launch(native.experts, out, *inputs, None, out, None)
     return out
 
 
-def _allocate_gradients(grad: Tensor, x: Tensor, indices: Tensor, *weights: Tensor | None) -> list[Tensor]:
+def _allocate_for_training(x: Tensor, indices: Tensor, weights: Tensor, up: Tensor, *others: Any) -> list[Tensor]:
+    """The output, and the projections that the backward pass reads."""
+    return [_allocate(x), x.new_empty(1 if others[-1] is None else 2, indices.numel(), *up.shape[1:2])]
+
+
+def _run_for_training(*inputs: Any) -> list[Tensor]:
+    out, projections = _allocate_for_training(*inputs)
+    launch(native.experts, out, *inputs, projections, out, None)
+    return [out, projections]
+
+
+def _allocate_gradients(grad: Tensor, kept: Tensor, x: Tensor, indices: Tensor, *weights: Any) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in (x, *weights) if each is not None]
 
 
-def _run_backward(grad: Tensor, *inputs: Any) -> list[Tensor]:
-    gradients = _allocate_gradients(grad, *inputs)
-    launch(native.experts, grad, *inputs, gradients[0], [grad, *gradients])
+def _run_backward(grad: Tensor, projections: Tensor, *inputs: Any) -> list[Tensor]:
+    gradients = _allocate_gradients(grad, projections, *inputs)
+    if not grad.is_contiguous() or grad.data_ptr() % 16 != 0:
+        grad = grad.clone(memory_format=torch.contiguous_format)
+    launch(native.experts, grad, *inputs, projections, grad, gradients)
     return gradients
 
 
 _INPUTS = "Tensor x, Tensor indices, Tensor routing_weights, Tensor up, Tensor down, Tensor? gate"
 _forward = define(f"experts({_INPUTS}) -> Tensor", _allocate, _run)
-_backward = define(f"experts_backward(Tensor grad, {_INPUTS}) -> Tensor[]", _allocate_gradients, _run_backward)
+_training = define(f"experts_for_training({_INPUTS}) -> Tensor[]", _allocate_for_training, _run_for_training)
+_backward = define(
+    f"experts_backward(Tensor grad, Tensor projections, {_INPUTS}) -> Tensor[]", _allocate_gradients, _run_backward
+)
 
 
 class _Experts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
-        ctx.save_for_backward(*inputs)
-        return _forward(*inputs)
+        out, projections = _training(*inputs)
+        ctx.save_for_backward(projections, *inputs)
+        return out
 
     @staticmethod
     @once_differentiable
