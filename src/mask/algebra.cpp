@@ -68,13 +68,20 @@ Mask combine(const Mask& left, const Mask& right, BitRule rule) {
   return std::move(builder).finish();
 }
 
+/// The builder's mask has the same lengths, so it cuts nothing off a strip.
 void copy_plane(const Mask& mask, int64_t plane, MaskBuilder& builder) {
+  std::unordered_map<uint32_t, uint32_t> copied;
   std::vector<Run> runs;
   for (const uint32_t id : mask.strip_ids(plane)) {
-    runs.clear();
-    for (const Run& run : mask.runs(id))
-      runs.push_back({run.first, run.count, builder.intern(mask.pieces()[run.piece])});
-    builder.add_strip(runs);
+    if (const auto known = copied.find(id); known != copied.end()) {
+      builder.repeat_strip(known->second);
+      continue;
+    }
+    runs.assign(mask.runs(id).begin(), mask.runs(id).end());
+    for (Run& run : runs) {
+      if (run.piece != full_piece) run.piece = builder.intern(mask.pieces()[run.piece]);
+    }
+    copied.emplace(id, builder.add_strip(runs));
   }
 }
 
@@ -128,6 +135,20 @@ Mask select_heads(const Mask& mask, std::span<const int64_t> heads) {
       copy_plane(mask, shape.plane(item, head), builder);
     }
   }
+  return std::move(builder).finish();
+}
+
+Mask plane_of(const Mask& mask, int64_t plane) {
+  if (mask.shape().planes() == 1) return mask;
+  MaskBuilder builder({1, 1, mask.shape().queries, mask.shape().keys});
+  copy_plane(mask, plane, builder);
+  return std::move(builder).finish();
+}
+
+Mask join_planes(const MaskShape& shape, std::span<const Mask> planes) {
+  if (shape.planes() == 1) return planes.front();
+  MaskBuilder builder(shape);
+  for (const Mask& plane : planes) copy_plane(plane, 0, builder);
   return std::move(builder).finish();
 }
 

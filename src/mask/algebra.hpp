@@ -22,6 +22,12 @@ Mask window_of(const Mask& mask, Interval queries, Interval keys);
 /// Head i of the result is head `heads[i]` of the mask.
 Mask select_heads(const Mask& mask, std::span<const int64_t> heads);
 
+/// A mask of one batch item and head.
+Mask plane_of(const Mask& mask, int64_t plane);
+
+/// The inverse of `plane_of`, given every plane in turn.
+Mask join_planes(const MaskShape& shape, std::span<const Mask> planes);
+
 /// Summed over the batch.
 std::vector<int64_t> live_pairs_by_head(const Mask& mask);
 

@@ -65,8 +65,7 @@ Tensor Call::tensor(const char* name, ffi::TensorView view, int axes) const {
   return tensor;
 }
 
-void* Call::data(const char* name, std::optional<ffi::TensorView> view, DLDataType dtype,
-                 const std::vector<int64_t>& shape) const {
+void* Call::data(const char* name, std::optional<ffi::TensorView> view, DLDataType dtype, Lengths shape) const {
   if (!view) return nullptr;
   if (!std::ranges::equal(view->shape(), shape)) {
     refuse(name, " has the shape ", show(view->shape()), ", but it must be ", show(shape), ".");
@@ -76,6 +75,17 @@ void* Call::data(const char* name, std::optional<ffi::TensorView> view, DLDataTy
   }
   if (!view->IsContiguous()) refuse(name, " has the strides ", show(view->strides()), ", but must be contiguous.");
   return checked_data(name, *view);
+}
+
+ffi::Tensor Call::allocate(size_t bytes) const {
+  try {
+    const auto length = static_cast<int64_t>(bytes);
+    return ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {&length, 1}, dtype_of<uint8_t>, device_);
+  } catch (const ffi::Error& error) {
+    if (error.kind() != "MemoryError") throw;
+    // Trainers catch this type to retry with a smaller batch.
+    throw ffi::Error("torch.OutOfMemoryError", error.message(), "");
+  }
 }
 
 }  // namespace ziggs

@@ -35,6 +35,12 @@ inline constexpr DLDataType bool_dtype{kDLBool, 8, 1};
 /// A tensor's axis, as the size of a problem.
 int narrow(int64_t length);
 
+/// A shape as an argument. Unlike a vector, it allocates nothing for a list in braces.
+struct Lengths : std::span<const int64_t> {
+  using span::span;
+  Lengths(std::initializer_list<int64_t> lengths) : span(lengths.begin(), lengths.size()) {}
+};
+
 /// The tensors of one call, which must all lie on the first one's device. Errors name the argument and both values.
 class Call {
  public:
@@ -50,16 +56,18 @@ class Call {
 
   /// The data of a contiguous tensor of this dtype and shape, or null for no tensor.
   [[nodiscard]] void* data(const char* name, std::optional<ffi::TensorView> view, DLDataType dtype,
-                           const std::vector<int64_t>& shape) const;
+                           Lengths shape) const;
   template <class Element>
-  [[nodiscard]] Element* array(const char* name, std::optional<ffi::TensorView> view,
-                               const std::vector<int64_t>& shape) const {
+  [[nodiscard]] Element* array(const char* name, std::optional<ffi::TensorView> view, Lengths shape) const {
     return static_cast<Element*>(data(name, view, dtype_of<Element>, shape));
   }
 
   [[nodiscard]] Workspace workspace(std::optional<ffi::TensorView> view, size_t bytes) const {
     return {array<uint8_t>("the workspace", view, {static_cast<int64_t>(bytes)}), bytes};
   }
+
+  /// Bytes from PyTorch's allocator, which may be dropped once their work is queued on `stream()`.
+  [[nodiscard]] ffi::Tensor allocate(size_t bytes) const;
 
  private:
   void* checked_data(const char* name, ffi::TensorView view) const;

@@ -13,4 +13,6 @@ ffi::Tensor make_handle(Schedule schedule);
 /// Takes a copy of a handle too. Throws InputError if its schedule is gone.
 std::shared_ptr<Planner> planner_of(ffi::TensorView handle);
 
+inline std::shared_ptr<const Schedule> schedule_of(ffi::TensorView handle) { return planner_of(handle)->schedule(); }
+
 }  // namespace ziggs

@@ -1,4 +1,5 @@
 // Schedules from masks in memory and in files. Options come as the JSON of a mask's defaults.
+#include <algorithm>
 #include <numeric>
 
 #include "io/sparse.hpp"
@@ -55,16 +56,19 @@ ffi::Tensor from_sparse(const std::vector<int64_t>& shape, ffi::TensorView rows,
                    options_of(options)));
 }
 
-/// `more` gives the next few partial tiles, as [tiles, height, width] booleans.
+/// `more` gives the next few partial tiles, as [tiles, height, width] booleans. Where they are all whole, the
+/// tiles give the default cell.
 ffi::Tensor from_tiles(ffi::TensorView kinds, int64_t height, int64_t width, const ffi::Function& more,
                        const std::string& json) {
   const PatternOptions options = checked(options_of(json));
   ffi::Tensor chunk;
   std::span<const uint8_t> rest;
+  bool whole = true;
   const auto next_partial = [&] {
     if (rest.empty()) {
       chunk = more().cast<ffi::Tensor>();
       rest = host_elements<const uint8_t>("mask_mod's result", chunk, bool_dtype);
+      whole = whole && std::ranges::find(rest, 0) == rest.end();
     }
     if (std::ssize(rest) < height * width) refuse("mask_mod gave too few values.");
     return std::exchange(rest, rest.subspan(height * width)).first(height * width);
@@ -72,11 +76,7 @@ ffi::Tensor from_tiles(ffi::TensorView kinds, int64_t height, int64_t width, con
   const MaskShape shape{kinds.size(0), kinds.size(1), options.queries.value(), options.keys.value()};
   Mask mask = join_tiles({shape, height, width, host_elements<TileKind>("kinds", kinds), next_partial});
   if (options.causal.value_or(false)) mask = without_future(mask, query_offset_of(options, shape.queries, shape.keys));
-  return make_handle({mask});
-}
-
-ffi::Tensor with_block(ffi::TensorView handle, int64_t cell_tokens) {
-  return make_handle({planner_of(handle)->schedule().mask, cell_tokens});
+  return make_handle({mask, options.block.value_or(whole ? std::gcd(height, width) : 1)});
 }
 
 ffi::Tensor from_description(const std::string& description, const std::string& options) {
@@ -89,40 +89,37 @@ ffi::Tensor from_file(const ffi::Bytes& path, const std::string& options) {
 
 /// A result that equals the left mask keeps its programs.
 ffi::Tensor combine(ffi::TensorView left_handle, ffi::TensorView right_handle, bool either) {
-  const auto left = planner_of(left_handle);
-  const auto right = planner_of(right_handle);
-  const Mask mask = (either ? unite : intersect)(left->schedule().mask, right->schedule().mask);
-  if (mask == left->schedule().mask) return make_handle(left->schedule());
-  return make_handle({mask, std::gcd(left->schedule().cell_tokens, right->schedule().cell_tokens)});
+  const auto left = schedule_of(left_handle);
+  const auto right = schedule_of(right_handle);
+  const Mask mask = (either ? unite : intersect)(left->mask, right->mask);
+  if (mask == left->mask) return make_handle(*left);
+  return make_handle({mask, std::gcd(left->cell_tokens, right->cell_tokens)});
 }
 
 ffi::Tensor window(ffi::TensorView handle, int64_t first_query, int64_t queries, int64_t first_key, int64_t keys) {
-  const auto planner = planner_of(handle);
-  const Schedule& schedule = planner->schedule();
-  return make_handle({window_of(schedule.mask, {first_query, first_query + queries}, {first_key, first_key + keys}),
-                      std::gcd(schedule.cell_tokens, std::gcd(first_query, first_key))});
+  const auto schedule = schedule_of(handle);
+  return make_handle({window_of(schedule->mask, {first_query, first_query + queries}, {first_key, first_key + keys}),
+                      std::gcd(schedule->cell_tokens, std::gcd(first_query, first_key))});
 }
 
 ffi::Tensor with_heads(ffi::TensorView handle, const std::vector<int64_t>& heads) {
-  const auto planner = planner_of(handle);
-  const Schedule& schedule = planner->schedule();
-  return make_handle({select_heads(schedule.mask, heads), schedule.cell_tokens});
+  const auto schedule = schedule_of(handle);
+  return make_handle({select_heads(schedule->mask, heads), schedule->cell_tokens});
 }
 
 /// Each part's handle, and its query and key orders in 64 bits. A mask that stays keeps its block and its programs.
 ffi::Array<ffi::Array<ffi::Any>> reordered(ffi::TensorView handle, bool shared, const std::string& gpu,
                                            const std::string& sizes) {
-  const auto planner = planner_of(handle);
-  const Schedule& schedule = planner->schedule();
+  const auto schedule = schedule_of(handle);
   const Reordering found =
-      reorder(schedule.mask, parse_problem(sizes, schedule.mask.shape()), {.gpu = gpu, .shared = shared});
+      reorder(schedule->mask, parse_problem(sizes, schedule->mask.shape()), {.gpu = gpu, .shared = shared});
   const auto bytes = [](const std::vector<int64_t>& order) {
     return ffi::Bytes(reinterpret_cast<const char*>(order.data()), std::span(order).size_bytes());
   };
   ffi::Array<ffi::Array<ffi::Any>> parts;
   for (const MaskPart& part : found.parts)
     parts.push_back(
-        {make_handle(found.pays ? part.schedule : schedule), bytes(part.query_order), bytes(part.key_order)});
+        {make_handle(found.pays ? part.schedule : *schedule), bytes(part.query_order), bytes(part.key_order)});
   return parts;
 }
 
@@ -131,7 +128,6 @@ ffi::Array<ffi::Array<ffi::Any>> reordered(ffi::TensorView handle, bool shared, 
 ZIGGS_EXPORT(from_dense, from_dense)
 ZIGGS_EXPORT(from_sparse, from_sparse)
 ZIGGS_EXPORT(from_tiles, from_tiles)
-ZIGGS_EXPORT(with_block, with_block)
 ZIGGS_EXPORT(from_description, from_description)
 ZIGGS_EXPORT(from_file, from_file)
 ZIGGS_EXPORT(combine, combine)

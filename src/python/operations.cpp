@@ -1,4 +1,4 @@
-// The operations that follow a schedule. Each returns 0 once it has run, or else the bytes of workspace that it needs.
+// The operations that follow a schedule.
 #include "python/handle.hpp"
 #include "ziggs/attention.hpp"
 #include "ziggs/softmax.hpp"
@@ -13,14 +13,12 @@ Problem problem_of(int64_t batch, int64_t heads, int64_t kv_heads, int64_t head_
 }
 
 template <class Arguments>
-int64_t run(const Call& call, Planner& planner, const PlanRequest& request, const Arguments& arguments,
-            MaybeView workspace) {
+void run(const Call& call, Planner& planner, const PlanRequest& request, const Arguments& arguments) {
   const Stream stream = call.stream();
   const auto plan = planner.plan<Plan<Arguments>>(request, stream);
   const size_t needed = plan->workspace_bytes(arguments);
-  if (needed > 0 && !workspace) return static_cast<int64_t>(needed);
-  plan->run(arguments, call.workspace(workspace, needed), stream);
-  return 0;
+  if (needed == 0) return plan->run(arguments, {}, stream);
+  plan->run(arguments, {call.allocate(needed).data_ptr(), needed}, stream);
 }
 
 /// On a square mask the offset picks the rows. Any other mask was made for its queries' position, and keeps its rows.
@@ -44,12 +42,12 @@ std::optional<MaskWindow> window_in_use(const MaskShape& mask, int64_t queries, 
   return MaskWindow{first, queries, keys, crop};
 }
 
-/// With `gradients`, this is the backward pass.
-int64_t attention(View handle, View q, View k, View v, View out, MaybeView log_sum_exp, MaybeView sink_logits,
-                  MaybeView query_ranges, MaybeView key_ranges, MaybeView alibi_slopes, MaybeView seed,
-                  std::optional<double> scale, std::optional<int64_t> query_offset, bool crop, bool strict,
-                  double soft_cap, double dropout, const std::optional<std::array<ffi::Tensor, 6>>& gradients,
-                  MaybeView workspace) {
+/// With `grad_out`, this is the backward pass.
+void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_exp, MaybeView sink_logits,
+               MaybeView query_ranges, MaybeView key_ranges, MaybeView alibi_slopes, MaybeView seed,
+               std::optional<double> scale, std::optional<int64_t> query_offset, bool crop, bool strict,
+               double soft_cap, double dropout, MaybeView grad_out, MaybeView grad_log_sum_exp, MaybeView grad_q,
+               MaybeView grad_k, MaybeView grad_v, MaybeView grad_sinks) {
   const Call call("q", q);
   AttentionArguments arguments{call.tensor("q", q), call.tensor("k", k), call.tensor("v", v), call.tensor("out", out)};
   const auto [batch, heads, queries, head_dim] = arguments.q.shape;
@@ -72,30 +70,30 @@ int64_t attention(View handle, View q, View k, View v, View out, MaybeView log_s
                        .query_offset = query_offset.value_or(0)};
   const auto planner = planner_of(handle);
   const PlanRequest request{
-      gradients ? "backward" : "attention",
+      grad_out ? "backward" : "attention",
       problem_of(batch, heads, arguments.k.shape[1], head_dim, arguments.v.shape[3], arguments.q.dtype), call.device(),
-      strict, window_in_use(planner->schedule().mask.shape(), queries, keys, query_offset, crop)};
-  if (!gradients) return run(call, *planner, request, arguments, workspace);
+      strict, window_in_use(planner->sizes().shape, queries, keys, query_offset, crop)};
+  if (!grad_out) return run(call, *planner, request, arguments);
 
-  const auto& [grad_out, grad_log_sum_exp, grad_q, grad_k, grad_v, grad_sinks] = *gradients;
+  if (!grad_q || !grad_k || !grad_v) refuse("the backward pass needs room for the gradients of q, k and v.");
   const char* name = "a gradient";
   const AttentionGradients all{
-      call.tensor(name, grad_out), call.array<float>(name, grad_log_sum_exp, {batch, heads, queries}),
-      call.tensor(name, grad_q),   call.tensor(name, grad_k),
-      call.tensor(name, grad_v),   call.array<float>(name, grad_sinks, {heads})};
-  return run(call, *planner, request, AttentionBackwardArguments{arguments, all}, workspace);
+      call.tensor(name, *grad_out), call.array<float>(name, grad_log_sum_exp, {batch, heads, queries}),
+      call.tensor(name, *grad_q),   call.tensor(name, *grad_k),
+      call.tensor(name, *grad_v),   call.array<float>(name, grad_sinks, {heads})};
+  run(call, *planner, request, AttentionBackwardArguments{arguments, all});
 }
 
-int64_t sddmm(View handle, View left, View right, View out, double scale, bool strict, MaybeView workspace) {
+void sddmm(View handle, View left, View right, View out, double scale, bool strict, MaybeView /*unused*/) {
   const Call call("left", left);
   const SddmmArguments arguments{call.tensor("left", left), call.tensor("right", right), call.tensor("out", out),
                                  static_cast<float>(scale)};
   const auto [batch, heads, queries, dim] = arguments.left.shape;
   const Problem problem = problem_of(batch, heads, arguments.right.shape[1], dim, dim, arguments.left.dtype);
-  return run(call, *planner_of(handle), {"sddmm", problem, call.device(), strict}, arguments, workspace);
+  run(call, *planner_of(handle), {"sddmm", problem, call.device(), strict}, arguments);
 }
 
-int64_t spmm(View handle, View sparse, View dense, View out, bool transposed, bool strict, MaybeView workspace) {
+void spmm(View handle, View sparse, View dense, View out, bool transposed, bool strict, MaybeView /*unused*/) {
   const Call call("sparse", sparse);
   const SpmmArguments arguments{call.tensor("sparse", sparse), call.tensor("dense", dense), call.tensor("out", out)};
   const auto [batch, kv_heads, tokens, dim] = arguments.dense.shape;
@@ -103,18 +101,17 @@ int64_t spmm(View handle, View sparse, View dense, View out, bool transposed, bo
                             problem_of(batch, arguments.out.shape[1], kv_heads, dim, dim, arguments.sparse.dtype),
                             call.device(), strict};
   const auto planner = planner_of(handle);
-  if (!transposed) return run(call, *planner, request, arguments, workspace);
-  return run(call, *planner, request, TransposedSpmmArguments{arguments.sparse, arguments.dense, arguments.out},
-             workspace);
+  if (!transposed) return run(call, *planner, request, arguments);
+  run(call, *planner, request, TransposedSpmmArguments{arguments.sparse, arguments.dense, arguments.out});
 }
 
-int64_t linear(View handle, View x, View weight, MaybeView bias, View out, bool strict, MaybeView workspace) {
+void linear(View handle, View x, View weight, MaybeView bias, View out, bool strict, MaybeView /*unused*/) {
   const Call call("x", x);
   LinearArguments arguments{call.tensor("x", x, 2), call.tensor("weight", weight, 3), call.tensor("out", out, 2)};
   arguments.bias = call.data("bias", bias, x.dtype(), {arguments.out.shape[3]});
   const int64_t tokens = arguments.x.shape[2];
   const Problem problem = problem_of(1, 1, 1, tokens, tokens, arguments.x.dtype);
-  return run(call, *planner_of(handle), {"linear", problem, call.device(), strict}, arguments, workspace);
+  run(call, *planner_of(handle), {"linear", problem, call.device(), strict}, arguments);
 }
 
 /// With `grad_out`, this is the backward pass: `input` is the forward one's result, and `out` the scores' gradient.

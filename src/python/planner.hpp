@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "ziggs/plan.hpp"
 
@@ -26,7 +27,17 @@ struct PlanRequest {
   bool operator==(const PlanRequest&) const = default;
 };
 
+struct ScheduleSizes {
+  MaskShape shape;
+  int64_t cell_tokens = 1;
+  int64_t live_pairs = 0;
+  int64_t most_live_cells = 0;  ///< In one batch item.
+};
+
 /// A schedule with the plans that calls have needed lately. Threads may share it.
+///
+/// A model's many masks are often drawn from a few heads, so a mask is kept as planes that all planners share. A
+/// schedule with programs is kept whole, since they belong to the whole mask.
 class Planner {
  public:
   struct Entry {
@@ -35,9 +46,11 @@ class Planner {
     PlanSource source = PlanSource::schedule;
   };
 
-  explicit Planner(Schedule schedule) : schedule_(std::move(schedule)) {}
+  explicit Planner(Schedule schedule);
 
-  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] const ScheduleSizes& sizes() const { return sizes_; }
+  /// It may have to join the planes, which takes time.
+  [[nodiscard]] std::shared_ptr<const Schedule> schedule() const;
   /// The latest first.
   [[nodiscard]] std::list<Entry> entries() const;
 
@@ -46,7 +59,7 @@ class Planner {
   std::shared_ptr<const Plan> plan(const PlanRequest& request, Stream stream) {
     std::shared_ptr<const void> found = find(request);
     if (!found) {
-      const auto made = std::make_shared<const Plan>(part(request.window), request.problem,
+      const auto made = std::make_shared<const Plan>(*part(request.window), request.problem,
                                                      PlanOptions{.strict = request.strict, .device = request.device});
       Entry entry{request, found = made};
       if constexpr (requires { made->source(); }) entry.source = made->source();
@@ -59,10 +72,12 @@ class Planner {
  private:
   std::shared_ptr<const void> find(const PlanRequest& request);
   void add(Entry entry);
-  [[nodiscard]] Schedule part(const std::optional<MaskWindow>& window) const;
+  [[nodiscard]] std::shared_ptr<const Schedule> part(const std::optional<MaskWindow>& window) const;
   static void keep_if_captured(const std::shared_ptr<const void>& plan, Stream stream);
 
-  Schedule schedule_;
+  ScheduleSizes sizes_;
+  std::shared_ptr<const Schedule> whole_;
+  std::vector<std::shared_ptr<const Mask>> planes_;
   mutable std::mutex mutex_;
   std::list<Entry> entries_;
 };

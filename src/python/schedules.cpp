@@ -17,7 +17,7 @@ namespace {
 ffi::Tensor load(const ffi::Bytes& path) { return make_handle(load_schedule(std::string(path))); }
 
 void save(ffi::TensorView handle, const ffi::Bytes& path) {
-  Schedule schedule = planner_of(handle)->schedule();
+  Schedule schedule = *schedule_of(handle);
   // The programs show and export a schedule through a program of it.
   if (schedule.programs.empty()) {
     schedule.programs =
@@ -26,7 +26,7 @@ void save(ffi::TensorView handle, const ffi::Bytes& path) {
   save_schedule(schedule, std::string(path));
 }
 
-ffi::Bytes to_bytes(ffi::TensorView handle) { return encode_schedule(planner_of(handle)->schedule()); }
+ffi::Bytes to_bytes(ffi::TensorView handle) { return encode_schedule(*schedule_of(handle)); }
 
 ffi::Tensor from_bytes(const ffi::Bytes& bytes) {
   return make_handle(checked_schedule(decode_schedule_file({bytes.data(), bytes.size()})));
@@ -34,16 +34,13 @@ ffi::Tensor from_bytes(const ffi::Bytes& bytes) {
 
 /// The mask's four lengths, the cell, the live pairs, and the most live cells that one batch item has.
 ffi::Array<int64_t> sizes(ffi::TensorView handle) {
-  const auto planner = planner_of(handle);
-  const auto& [mask, cell_tokens, programs] = planner->schedule();
-  const auto [batch, heads, queries, keys] = mask.shape();
-  return {batch, heads, queries, keys, cell_tokens, mask.live_pairs(), most_live_cells(mask, cell_tokens)};
+  const auto [shape, cell_tokens, live_pairs, most_cells] = planner_of(handle)->sizes();
+  return {shape.batch, shape.heads, shape.queries, shape.keys, cell_tokens, live_pairs, most_cells};
 }
 
 /// The heads in a bundle, and each rank's heads and work.
 auto share_out(ffi::TensorView handle, int heads, int kv_heads, int ranks) {
-  const auto planner = planner_of(handle);
-  const Mask& mask = planner->schedule().mask;
+  const Mask mask = schedule_of(handle)->mask;
   const Problem problem{.batch = static_cast<int>(mask.shape().batch), .heads = heads, .kv_heads = kv_heads};
   const HeadShares shares = share_out_heads(mask, problem, ranks);
   return std::tuple(shares.bundle_heads, shares.heads, shares.work);
@@ -51,8 +48,7 @@ auto share_out(ffi::TensorView handle, int heads, int kv_heads, int ranks) {
 
 /// Sets the live pairs of `out`, which is clear.
 void fill_mask(ffi::TensorView handle, ffi::TensorView out) {
-  const auto planner = planner_of(handle);
-  const Mask& mask = planner->schedule().mask;
+  const Mask mask = schedule_of(handle)->mask;
   const auto [batch, heads, queries, keys] = mask.shape();
   auto* row = static_cast<bool*>(Call("out", out).data("out", out, bool_dtype, {batch, heads, queries, keys}));
   for_each_cell_row(mask, 1, [&](std::span<const Interval> cells) {
@@ -63,15 +59,15 @@ void fill_mask(ffi::TensorView handle, ffi::TensorView out) {
 
 /// BSR's row pointers in 64 bits, and its column indices in 32.
 ffi::Array<ffi::Bytes> block_layout(ffi::TensorView handle) {
-  const auto planner = planner_of(handle);
-  const BlockLayout layout(planner->schedule().mask, planner->schedule().cell_tokens);
+  const auto schedule = schedule_of(handle);
+  const BlockLayout layout(schedule->mask, schedule->cell_tokens);
   const auto bytes = [](auto values) {
     return ffi::Bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
   };
   return {bytes(layout.row_offsets()), bytes(layout.columns())};
 }
 
-std::vector<std::string> programs(ffi::TensorView handle) { return json_lines("", planner_of(handle)->schedule()); }
+std::vector<std::string> programs(ffi::TensorView handle) { return json_lines("", *schedule_of(handle)); }
 
 ffi::Array<ffi::Array<ffi::Any>> plans(ffi::TensorView handle) {
   constexpr std::array sources{"schedule", "table", "heuristic"};
@@ -87,7 +83,7 @@ ffi::Array<ffi::Array<ffi::Any>> plans(ffi::TensorView handle) {
 /// Adds a learned or a tuned program, in the place of one for the same purpose that has no better source.
 ffi::Tensor improve(ffi::TensorView handle, bool tuned, const std::string& operation,
                     const std::optional<std::string>& gpu, uint64_t seed, const std::string& sizes) {
-  Schedule schedule = planner_of(handle)->schedule();
+  Schedule schedule = *schedule_of(handle);
   const auto named = find_named<Operation>(operation_names, operation);
   if (!named) {
     refuse("op is '", operation, "', but it must be attention, sddmm, spmm, spmm-transposed or linear.");

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import json
 import os
 import pickle
@@ -159,3 +160,18 @@ def test_equal_masks_share_their_plans_and_old_plans_are_dropped():
     for tokens in range(1, 260):
         ziggs.attention(*inputs(1, 1, 1, tokens, 1, dim=8), first, crop=True, query_offset=0)
     assert len(second.plans) == 256
+
+
+def test_a_head_that_many_masks_have_is_stored_once():
+    class Heap(ctypes.Structure):
+        _fields_ = (("before", ctypes.c_size_t * 7), ("used_bytes", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
+
+    heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))
+    heads = torch.rand(10, 100, 100) < 0.3
+    masks = [heads[torch.randint(10, (8,))] for _ in range(100)]
+    before = heap().used_bytes
+    schedules = [ziggs.compile(mask, block=16) for mask in masks]
+    # Stored whole, they take 20 MB.
+    assert heap().used_bytes - before < 1.5e6
+    del schedules[:-1]
+    assert torch.equal(schedules[0].to_dense()[0, :, ::16, ::16], masks[-1])

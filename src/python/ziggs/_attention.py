@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from typing_extensions import Unpack
 
 from ._arrays import autocast, takes_arrays
-from ._native import InputError, define, launch, native, needs_grad
+from ._native import InputError, define, is_plain, native, needs_grad
 from ._schedule import Schedule, handle_of
 
 # What the operators take after q, k and v, in the order of the native function's arguments.
@@ -20,6 +20,9 @@ _OPTIONS = (
 )
 _DEFAULTS = (None,) * 7 + (False, False, 0.0, 0.0)
 _TENSOR_OPTIONS = 5
+# The dispatcher converts other types of number, such as a tensor with no axes.
+_PLAIN_NUMBERS = frozenset((type(None), bool, int, float))
+_NO_GRADIENTS = (None,) * 6
 
 
 class Options(TypedDict, total=False):
@@ -47,53 +50,85 @@ class Options(TypedDict, total=False):
 
 
 def _allocate(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, with_lse: bool = False, *options: Any) -> list[Tensor]:
+    shape, value_shape = q.shape, v.shape
     # The output takes q's layout, so that a sequence-first model's transposes stay free.
-    out = torch.empty_like(q) if q.shape[-1:] == v.shape[-1:] else q.new_empty(q.shape[:-1] + v.shape[-1:])
-    return [out, q.new_empty(q.shape[:-1], dtype=torch.float32)] if with_lse else [out]
+    same_dim = shape == value_shape or shape[-1:] == value_shape[-1:]
+    out = torch.empty_like(q) if same_dim else q.new_empty(shape[:-1] + value_shape[-1:])
+    return [out, q.new_empty(tuple(shape)[:-1], dtype=torch.float32)] if with_lse else [out]
 
 
 def _run(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, with_lse: bool = False, *options: Any) -> list[Tensor]:
     results = _allocate(schedule, q, k, v, with_lse)
-    out, lse = results[0], results[1] if with_lse else None
-    launch(native.attention, out, schedule, q, k, v, out, lse, *options, *_DEFAULTS[len(options) :], None)
+    lse = results[1] if with_lse else None
+    native.attention(schedule, q, k, v, results[0], lse, *options, *_DEFAULTS[len(options) :], *_NO_GRADIENTS)
     return results
 
 
-def _allocate_gradients(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
-    return [*map(torch.empty_like, (q, k, v)), q.new_zeros(q.size(1), dtype=torch.float32)]
+def _allocate_gradients(
+    schedule: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    grad_out: Tensor,
+    grad_lse: Tensor | None,
+    sinks: Tensor | None = None,
+    *options: Any,
+) -> list[Tensor]:
+    results = [torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)]
+    return results if sinks is None else [*results, torch.zeros_like(sinks)]
 
 
-def _run_backward(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
-    out, lse, grad_out, grad_lse, *options = rest
-    results = _allocate_gradients(schedule, q, k, v)
-    gradients = [grad_out, grad_lse.contiguous(), *results]
-    launch(native.attention, out, schedule, q, k, v, out, lse, *options, *_DEFAULTS[len(options) :], gradients)
+def _run_backward(*arguments: Any) -> list[Tensor]:
+    results = _allocate_gradients(*arguments)
+    forward, (grad_out, grad_lse), options = arguments[:6], arguments[6:8], arguments[8:]
+    gradients = grad_out, None if grad_lse is None else grad_lse.contiguous(), *results
+    native.attention(*forward, *options, *_DEFAULTS[len(options) :], *gradients, *_NO_GRADIENTS[len(gradients) :])
     return results
 
 
 _TENSORS = "Tensor schedule, Tensor q, Tensor k, Tensor v"
 _forward = define(f"attention({_TENSORS}, bool with_lse=False, {_OPTIONS}) -> Tensor[]", _allocate, _run)
 _backward = define(
-    f"attention_backward({_TENSORS}, Tensor out, Tensor lse, Tensor grad_out, Tensor grad_lse, {_OPTIONS}) -> Tensor[]",
+    f"attention_backward({_TENSORS}, Tensor out, Tensor lse, Tensor grad_out, Tensor? grad_lse, {_OPTIONS})"
+    " -> Tensor[]",
     _allocate_gradients,
     _run_backward,
 )
 
 
+def _gradients(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
+    q, k, v, out, lse, *arrays = saved = ctx.saved_tensors
+    upstream = torch.zeros_like(out) if grad_out is None else grad_out
+    # Autograd may stand for zeros by a tensor with no memory, which the dispatcher fills in.
+    plain = ctx.plain and is_plain(*saved, upstream, grad_lse)
+    plain = plain and not upstream._is_zerotensor() and (grad_lse is None or not grad_lse._is_zerotensor())
+    run = _run_backward if plain else _backward
+    gradients = run(ctx.schedule, q, k, v, out, lse, upstream, grad_lse, *arrays, *ctx.numbers)
+    return None, None, None, *gradients, *(None,) * (3 + len(arrays) + len(ctx.numbers) - len(gradients))
+
+
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-        out, lse = _forward(schedule, q, k, v, True, *options)
+    def forward(
+        ctx: Any, plain: bool, return_lse: bool, schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, *options: Any
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        out, lse = (_run if plain else _forward)(schedule, q, k, v, True, *options)
         ctx.save_for_backward(q, k, v, out, lse, *options[:_TENSOR_OPTIONS])
-        ctx.schedule, ctx.numbers = schedule, options[_TENSOR_OPTIONS:]
-        return out, lse
+        ctx.plain, ctx.schedule, ctx.numbers = plain, schedule, options[_TENSOR_OPTIONS:]
+        if plain:  # The compiler cannot trace this.
+            ctx.set_materialize_grads(False)
+        return (out, lse) if return_lse else out
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor, grad_lse: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, out, lse, *options = ctx.saved_tensors + ctx.numbers
-        *gradients, grad_sinks = _backward(ctx.schedule, q, k, v, out, lse, grad_out, grad_lse, *options)
-        return None, *gradients, *(grad_sinks if at == 0 and x is not None else None for at, x in enumerate(options))
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        # The guard against second derivatives costs microseconds, and has work only under `create_graph`.
+        return (once_differentiable(_gradients) if torch.is_grad_enabled() else _gradients)(ctx, *upstream)
+
+
+# Function.apply is a wrapper around this that serves only functorch.
+_apply_plainly: Any = super(torch.autograd.Function, _Attention).apply
 
 
 def _side_array(name: str, values: Any, q: Tensor, dtype: torch.dtype) -> Tensor | None:
@@ -157,9 +192,12 @@ def attention(
     """
     handle = handle_of(schedule)
     q, k, v = autocast(q, k, v)
+    plain, sinks = is_plain(q, k, v), None
     ordered = _ordered_options(q, **options) if options else ()
-    if needs_grad(q, k, v, *ordered[:1]):
-        results = _Attention.apply(handle, q, k, v, *ordered)
-    else:
-        results = _forward(handle, q, k, v, return_lse, *ordered)
+    if ordered:
+        arrays, numbers = ordered[:_TENSOR_OPTIONS], ordered[_TENSOR_OPTIONS:]
+        plain, sinks = plain and is_plain(*arrays) and _PLAIN_NUMBERS.issuperset(map(type, numbers)), arrays[0]
+    if needs_grad(q, k, v, sinks):
+        return (_apply_plainly if plain else _Attention.apply)(plain, return_lse, handle, q, k, v, *ordered)
+    results = (_run if plain else _forward)(handle, q, k, v, return_lse, *ordered)
     return (results[0], results[1]) if return_lse else results[0]

@@ -1,6 +1,5 @@
 """Reads FlexAttention's BlockMask, exactly to the token."""
 
-import math
 from typing import Any
 
 import torch
@@ -90,15 +89,8 @@ def from_block_mask(mask: BlockMask, **options: Any) -> Any:
                 )
             kinds = kinds.repeat_interleave(given, axis)
 
-    whole_blocks = True
     chunks = iter((kinds == _PARTIAL).nonzero().split(max(_CHUNK_PAIRS // (height * width), 1)))
-
-    def more() -> torch.Tensor:
-        nonlocal whole_blocks
-        tiles = _partial_tiles(mask, next(chunks))
-        whole_blocks = whole_blocks and bool(tiles.all())
-        return tiles
-
     settings = to_json({**options, "tokens": (queries, keys)})
-    handle = native.from_tiles(kinds.cpu().contiguous(), height, width, more, settings)
-    return native.with_block(handle, options["block"] or (math.gcd(height, width) if whole_blocks else 1))
+    return native.from_tiles(
+        kinds.cpu().contiguous(), height, width, lambda: _partial_tiles(mask, next(chunks)), settings
+    )

@@ -3,10 +3,11 @@
 import functools
 import inspect
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from transformers import masking_utils
 
 from ._masks import compile
@@ -14,6 +15,7 @@ from ._native import InputError, native
 from ._schedule import Schedule, to_json
 
 _BAND_QUERIES = 256
+_compiled_tensors = WeakIdKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def _evaluated(batch: int, queries: int, keys: int, query_offset: int, **argumen
     firsts = range(0, queries, _BAND_QUERIES)
     bands = (band(item, first) for item in range(batch) for first in firsts)
     kinds = torch.ones(batch, 1, len(firsts), 1, dtype=torch.uint8, device="cpu")
-    sizes = to_json({"tokens": (queries, keys)})
+    sizes = to_json({"tokens": (queries, keys), "block": 1})
     return Schedule(native.from_tiles(kinds, _BAND_QUERIES, keys, lambda: next(bands), sizes))
 
 
@@ -114,15 +116,29 @@ def model_mask(
     return ModelMask(schedule, q_offset, kv_offset)
 
 
-def mask_of_layer(mask: Any, queries: int, keys: int, causal: bool) -> ModelMask:
+def _compiled_once(layer: object, mask: Tensor, queries: int, keys: int) -> Schedule:
+    """The layers of one pass share the schedule.
+
+    A tensor's version misses edits in inference mode or through NumPy, so a layer that comes again starts a new pass.
+    """
+    state = queries, keys, None if mask.is_inference() else mask._version
+    known_state, layers, schedule = _compiled_tensors.get(mask, (None, set(), None))
+    if known_state != state or id(layer) in layers:
+        values: Any = "additive" if mask.is_floating_point() else "keep"
+        layers, schedule = set(), compile(mask, block=1, tokens=(queries, keys), values=values)
+        _compiled_tensors[mask] = state, layers, schedule
+    layers.add(id(layer))
+    return cast(Schedule, schedule)
+
+
+def mask_of_layer(layer: object, mask: Any, queries: int, keys: int, causal: bool) -> ModelMask:
     """A model may also give a layer no mask, or its user's tensor. Queries are then the last of the keys."""
     if isinstance(mask, ModelMask):
         return mask
     if mask is None:
         schedule = _band(float("inf"), 0 if causal else float("inf"), queries, keys, keys - queries, 0)
     elif isinstance(mask, Tensor) and mask.dim() == 4:
-        values: Any = "additive" if mask.is_floating_point() else "keep"
-        schedule = compile(mask, block=1, tokens=(queries, keys), values=values)
+        schedule = _compiled_once(layer, mask, queries, keys)
     else:
         raise InputError(f"the model's attention mask is a {type(mask).__name__} that is not 4-dimensional.")
     return ModelMask(schedule, keys - queries, 0)

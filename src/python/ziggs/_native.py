@@ -7,6 +7,14 @@ from typing import Any
 
 import torch
 import tvm_ffi
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import profiler
+from torch.compiler import is_dynamo_compiling
 
 
 class Error(RuntimeError):
@@ -19,9 +27,11 @@ class InputError(Error, ValueError):
 
 tvm_ffi.register_error("ziggs.Error", Error)
 tvm_ffi.register_error("ziggs.InputError", InputError)
+tvm_ffi.register_error("torch.OutOfMemoryError", torch.OutOfMemoryError)
 
 native: Any = tvm_ffi.load_module(Path(__file__).with_name("libnative.so"))
 _library = torch.library.Library("ziggs", "DEF")
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 
 def define(schema: str, allocate: Callable[..., Any], run: Callable[..., Any]) -> Any:
@@ -47,6 +57,23 @@ def define(schema: str, allocate: Callable[..., Any], run: Callable[..., Any]) -
 
     torch.library.register_fake(operator, fake, lib=_library)
     return operator
+
+
+def is_plain(*tensors: Any) -> bool:
+    """Whether the dispatcher would only hand these tensors on, so that a call may save its cost. Any may be None."""
+    if (
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or profiler._is_profiler_enabled
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_meta or tensor.is_neg()):
+            return False
+    return True
 
 
 def needs_grad(*tensors: torch.Tensor | None) -> bool:

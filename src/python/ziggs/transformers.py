@@ -95,7 +95,7 @@ def _schedule_of_call(
     module: Any, mask: Any, query: Tensor, key: Tensor, causal: bool | None, ends: Tensor | None
 ) -> Schedule:
     causal = getattr(module, "is_causal", True) if causal is None else causal
-    own = mask_of_layer(mask, query.size(2), key.size(2), causal)
+    own = mask_of_layer(module, mask, query.size(2), key.size(2), causal)
     if ends is not None:
         own = within_sequences(own, tuple(ends.diff().tolist()))
     pattern = getattr(module, "ziggs_pattern", None)
