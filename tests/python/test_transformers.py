@@ -2,6 +2,7 @@ import copy
 import runpy
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -48,7 +49,9 @@ def with_layer_masks(model, masks):
 
         def narrow(module, arguments, options, mask=mask):
             own = options["attention_mask"]
-            return arguments, {**options, "attention_mask": mask if own is None else own & mask}
+            both = mask if own is None else own & mask
+            # On a query with no key, which is padding here, some of SDPA's backends give NaN.
+            return arguments, {**options, "attention_mask": both | ~both.any(-1, keepdim=True)}
 
         layer.register_forward_pre_hook(narrow, with_kwargs=True)
     return model
@@ -56,23 +59,29 @@ def with_layer_masks(model, masks):
 
 @pytest.mark.parametrize("kind", [*DECODERS, *ENCODERS])
 @torch.no_grad()
-def test_a_models_own_mask_and_padding_are_honoured(kind):
-    model, batch = seeded(kind), padded_batch()
+def test_a_models_own_mask_and_padding_are_honoured(device, kind):
+    model, batch = seeded(kind).to(device), padded_batch(device)
     real = batch["attention_mask"].bool()
     expected = model(**batch)[0]
     torch.testing.assert_close(ziggs.transformers.enable(model)(**batch)[0][real], expected[real], atol=2e-4, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @torch.no_grad()
-def test_each_layer_takes_its_pattern(device):
-    model, batch = seeded("llama").to(device), padded_batch(device)
+def test_each_layer_takes_its_pattern(device, dtype):
+    model, batch = seeded("llama").to(device, dtype), padded_batch(device)
+    real = batch["attention_mask"].bool()
     phi3 = ziggs.compile({"pattern": "phi3", "block": 4, "local_blocks": 2, "tokens": 64, "heads": 4})
     masks = [each.to_dense()[..., :TOKENS, :TOKENS].to(device) for each in (ziggs.compile(SINKS, tokens=64), phi3)]
-    expected = with_layer_masks(model, masks)(**batch).logits
-    assert (expected - model(**batch).logits).abs().max() > 0.1
-    torch.testing.assert_close(
-        ziggs.transformers.enable(model, [SINKS, phi3])(**batch).logits, expected, atol=2e-4, rtol=0
-    )
+    reference = with_layer_masks(model, masks)
+    baseline, exact = reference(**batch).logits, reference.double()(**batch).logits
+
+    def error(logits):
+        return (logits - exact)[real].abs().max()
+
+    allowed = 2e-4 + 2 * error(baseline)
+    assert error(model(**batch).logits) > 3 * allowed
+    assert error(ziggs.transformers.enable(model, [SINKS, phi3])(**batch).logits) <= allowed
 
 
 @torch.no_grad()
@@ -92,6 +101,17 @@ def test_packed_sequences_and_a_users_mask():
     torch.testing.assert_close(flattened.logits, expected[0][:1], atol=2e-4, rtol=0)
 
 
+@torch.inference_mode()
+def test_a_users_mask_is_compiled_once_for_each_pass(monkeypatch):
+    model, tokens = ziggs.transformers.enable(seeded("llama")), torch.randint(3, 100, (1, TOKENS))
+    monkeypatch.setattr(ziggs._model_masks, "compile", counted := Mock(wraps=ziggs.compile))
+    mask = torch.ones(1, 1, TOKENS, TOKENS, dtype=torch.bool)
+    model(tokens, attention_mask=mask)
+    edited = model(tokens, attention_mask=mask.tril_()).logits
+    assert counted.call_count == 2
+    torch.testing.assert_close(edited, model(tokens).logits)
+
+
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @torch.no_grad()
@@ -106,19 +126,24 @@ def test_generation_equals_one_pass(kind, cache):
     torch.testing.assert_close(torch.stack(made.logits, 1), whole[:, -6:-1], atol=2e-4, rtol=0)
 
 
-def test_training_follows_the_same_loss_curve():
-    model, tokens = seeded("llama").train(), torch.randint(3, 100, (2, TOKENS))
-    reference = with_layer_masks(model, [ziggs.compile(SINKS, tokens=TOKENS).to_dense()] * 2)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)], ids=str)
+def test_training_follows_the_same_loss_curve(device, dtype, tolerance):
+    model, batch = seeded("llama").to(device).train(), padded_batch(device)
+    real = batch["attention_mask"].bool()
+    labels = batch["input_ids"].masked_fill(~(real & real.roll(1, 1)), -100)
+    reference = with_layer_masks(model, [ziggs.compile(SINKS, tokens=TOKENS).to_dense().to(device)] * 2)
     curves = []
     for each in ziggs.transformers.enable(model, SINKS), reference:
-        optimizer = torch.optim.SGD(each.parameters(), 0.05)
+        optimizer = torch.optim.SGD(each.parameters(), 0.03)
         curves.append([])
         for _ in range(10):
             optimizer.zero_grad()
-            (loss := each(tokens, labels=tokens).loss).backward()
+            with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+                loss = each(**batch, labels=labels).loss
+            loss.backward()
             optimizer.step()
             curves[-1].append(loss.item())
-    assert curves[0] == pytest.approx(curves[1], rel=1e-4)
+    assert curves[0] == pytest.approx(curves[1], rel=tolerance)
     assert curves[0][-1] < curves[0][0] * 0.7
 
 
