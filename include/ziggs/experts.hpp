@@ -38,9 +38,8 @@ struct ExpertsArguments {
   ConstTensor up;               ///< [1, experts, hidden dim, model dim]
   ConstTensor down;             ///< [1, experts, model dim, hidden dim]
   Tensor out;                   ///< [1, 1, tokens, model dim]. It may be x.
-  /// Optional, for training: [1, 2, tokens * top k, hidden dim], or [1, 1, ...] for GELU. A GPU's `run` keeps the
-  /// gate's and up's results here, and its `run_backward` reads them instead of working them out again. The CPU ignores
-  /// it.
+  /// Optional: [1, 2, tokens * top k, hidden dim], or [1, 1, ...] for GELU. A GPU's `run` keeps the gate's and up's
+  /// results here, and its `run_backward` reads them instead of working them out again. The CPU ignores it.
   Tensor projections;
 };
 
@@ -69,7 +68,7 @@ class ExpertsPlan {
   /// Throws InputError if a tensor does not fit the plan.
   void run(const ExpertsArguments& arguments, Workspace workspace, Stream stream) const;
 
-  /// Takes the forward run's arguments, but not its workspace, and neither reads nor writes its `out`.
+  /// Takes the forward run's arguments, and ignores their `out`. It needs nothing that was left in the workspace.
   void run_backward(const ExpertsArguments& arguments, const ExpertsGradients& gradients, Workspace workspace,
                     Stream stream) const;
 

@@ -151,8 +151,10 @@ def measure(name: str, library: Library) -> list[tuple[float, float]]:
     upstream = torch.randn_like(inputs.x)
     ours = Layer(library, case, inputs, upstream)
     peers = {"eager": peer, "compiled": torch.compile(peer, dynamic=False, fullgraph=True)}
-    layers = {"ziggs": ours, **{key: partial(layer, inputs) for key, layer in peers.items()}}
-    steps = {"ziggs": ours.train, **{key: partial(train, layer, inputs, upstream) for key, layer in peers.items()}}
+    layers: dict[str, Callable[[], torch.Tensor]] = {"ziggs": ours}
+    steps: dict[str, Callable[[], Sequence[torch.Tensor]]] = {"ziggs": ours.train}
+    for key, layer in peers.items():
+        layers[key], steps[key] = partial(layer, inputs), partial(train, layer, inputs, upstream)
     speed_ups = []
     for routing, indices in routings.items():
         inputs.indices.copy_(indices)
