@@ -62,10 +62,6 @@ class Call {
     return static_cast<Element*>(data(name, view, dtype_of<Element>, shape));
   }
 
-  [[nodiscard]] Workspace workspace(std::optional<ffi::TensorView> view, size_t bytes) const {
-    return {array<uint8_t>("the workspace", view, {static_cast<int64_t>(bytes)}), bytes};
-  }
-
   /// Bytes from PyTorch's allocator, which may be dropped once their work is queued on `stream()`.
   [[nodiscard]] ffi::Tensor allocate(size_t bytes) const;
 

@@ -16,10 +16,10 @@ const ExpertsPlan& plan_for(const ExpertsProblem& problem, int device) {
   return plans.try_emplace({problem, device}, problem, device).first->second;
 }
 
-/// Returns 0 once it has run, or else the bytes of workspace that it needs. With `gradients`, which go with x, the
+/// With `gradients`, which go with x, the
 /// routing weights, up, down and any gate, it is the backward pass, and `out` is the output's gradient.
-int64_t experts(View x, View indices, View routing_weights, View up, View down, MaybeView gate, MaybeView projections,
-                View out, const std::optional<std::vector<ffi::Tensor>>& gradients, MaybeView workspace) {
+void experts(View x, View indices, View routing_weights, View up, View down, MaybeView gate, MaybeView projections,
+             View out, const std::optional<std::vector<ffi::Tensor>>& gradients) {
   const Call call("x", x);
   ExpertsArguments arguments{.x = call.tensor("x", x, 2),
                              .routing_weights = call.tensor("routing_weights", routing_weights, 2),
@@ -38,15 +38,12 @@ int64_t experts(View x, View indices, View routing_weights, View up, View down, 
                                       arguments.x.dtype, gate ? Activation::swiglu : Activation::gelu},
                                      call.device());
   const size_t needed = gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0));
-  if (needed > 0 && !workspace) return static_cast<int64_t>(needed);
-  if (gradients) {
-    const auto of = [&](size_t index, int axes) { return call.tensor("a gradient", gradients->at(index), axes); };
-    plan.run_backward(arguments, {arguments.out, of(0, 2), of(1, 2), gate ? of(4, 3) : Tensor(), of(2, 3), of(3, 3)},
-                      call.workspace(workspace, needed), call.stream());
-  } else {
-    plan.run(arguments, call.workspace(workspace, needed), call.stream());
-  }
-  return 0;
+  const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
+  const Workspace workspace{needed == 0 ? nullptr : memory.data_ptr(), needed};
+  if (!gradients) return plan.run(arguments, workspace, call.stream());
+  const auto of = [&](size_t index, int axes) { return call.tensor("a gradient", gradients->at(index), axes); };
+  plan.run_backward(arguments, {arguments.out, of(0, 2), of(1, 2), gate ? of(4, 3) : Tensor(), of(2, 3), of(3, 3)},
+                    workspace, call.stream());
 }
 
 }  // namespace

@@ -69,10 +69,10 @@ void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_
                        .seed = reinterpret_cast<const uint64_t*>(call.array<int64_t>("seed", seed, {})),
                        .query_offset = query_offset.value_or(0)};
   const auto planner = planner_of(handle);
-  const PlanRequest request{
-      grad_out ? "backward" : "attention",
-      problem_of(batch, heads, arguments.k.shape[1], head_dim, arguments.v.shape[3], arguments.q.dtype), call.device(),
-      strict, window_in_use(planner->sizes().shape, queries, keys, query_offset, crop)};
+  PlanRequest request{grad_out ? "backward" : "attention",
+                      problem_of(batch, heads, arguments.k.shape[1], head_dim, arguments.v.shape[3], arguments.q.dtype),
+                      call.device(), strict, window_in_use(planner->sizes().shape, queries, keys, query_offset, crop)};
+  request.problem.features = arguments.options.features();
   if (!grad_out) return run(call, *planner, request, arguments);
 
   if (!grad_q || !grad_k || !grad_v) refuse("the backward pass needs room for the gradients of q, k and v.");
@@ -84,7 +84,7 @@ void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_
   run(call, *planner, request, AttentionBackwardArguments{arguments, all});
 }
 
-void sddmm(View handle, View left, View right, View out, double scale, bool strict, MaybeView /*unused*/) {
+void sddmm(View handle, View left, View right, View out, double scale, bool strict) {
   const Call call("left", left);
   const SddmmArguments arguments{call.tensor("left", left), call.tensor("right", right), call.tensor("out", out),
                                  static_cast<float>(scale)};
@@ -93,7 +93,7 @@ void sddmm(View handle, View left, View right, View out, double scale, bool stri
   run(call, *planner_of(handle), {"sddmm", problem, call.device(), strict}, arguments);
 }
 
-void spmm(View handle, View sparse, View dense, View out, bool transposed, bool strict, MaybeView /*unused*/) {
+void spmm(View handle, View sparse, View dense, View out, bool transposed, bool strict) {
   const Call call("sparse", sparse);
   const SpmmArguments arguments{call.tensor("sparse", sparse), call.tensor("dense", dense), call.tensor("out", out)};
   const auto [batch, kv_heads, tokens, dim] = arguments.dense.shape;
@@ -105,7 +105,7 @@ void spmm(View handle, View sparse, View dense, View out, bool transposed, bool 
   run(call, *planner, request, TransposedSpmmArguments{arguments.sparse, arguments.dense, arguments.out});
 }
 
-void linear(View handle, View x, View weight, MaybeView bias, View out, bool strict, MaybeView /*unused*/) {
+void linear(View handle, View x, View weight, MaybeView bias, View out, bool strict) {
   const Call call("x", x);
   LinearArguments arguments{call.tensor("x", x, 2), call.tensor("weight", weight, 3), call.tensor("out", out, 2)};
   arguments.bias = call.data("bias", bias, x.dtype(), {arguments.out.shape[3]});

@@ -73,9 +73,10 @@ ffi::Array<ffi::Array<ffi::Any>> plans(ffi::TensorView handle) {
   constexpr std::array sources{"schedule", "table", "heuristic"};
   ffi::Array<ffi::Array<ffi::Any>> result;
   for (const auto& [request, plan, source] : planner_of(handle)->entries()) {
-    const auto& [batch, heads, kv_heads, head_dim, value_dim, dtype] = request.problem;
-    result.push_back({std::string(request.operation), request.device, batch, heads, kv_heads, head_dim, value_dim,
-                      name_of(dtype), sources.at(static_cast<size_t>(source))});
+    const Problem& problem = request.problem;
+    result.push_back({std::string(request.operation), request.device, problem.batch, problem.heads, problem.kv_heads,
+                      problem.head_dim, problem.value_dim, name_of(problem.dtype),
+                      sources.at(static_cast<size_t>(source))});
   }
   return result;
 }
@@ -86,23 +87,25 @@ ffi::Tensor improve(ffi::TensorView handle, bool tuned, const std::string& opera
   Schedule schedule = *schedule_of(handle);
   const auto named = find_named<Operation>(operation_names, operation);
   if (!named) {
-    refuse("op is '", operation, "', but it must be attention, sddmm, spmm, spmm-transposed or linear.");
+    refuse("op is '", operation, "', but it must be attention, backward, sddmm, spmm, spmm-transposed or linear.");
   }
   const TuningSite site = choose_site(gpu, 0, find_card);
-  const auto workload = std::make_shared<const Workload>(*named, schedule.mask, schedule.cell_tokens,
-                                                         parse_problem(sizes, schedule.mask.shape()), site.target);
-  const Ordering ordering{OrderKind::learned, seed};
-  const Program made = tuned ? tune(workload->mask, workload->goal, ordering,
-                                    site.card ? site.card->set_up(workload) : nullptr, [](const std::string&) {})
-                                   .program
-                             : compile_program(workload->mask, workload->goal, ordering).program;
-  const auto rival = std::ranges::find_if(schedule.programs, [&](const Program& old) {
-    return old.operation == made.operation && old.gpu == made.gpu && old.problem == made.problem;
-  });
-  if (rival == schedule.programs.end()) {
-    schedule.programs.push_back(made);
-  } else if (rival->source <= made.source) {
-    *rival = made;
+  for (const Operation pass : passes_of(*named)) {
+    const auto workload = std::make_shared<const Workload>(pass, schedule.mask, schedule.cell_tokens,
+                                                           parse_problem(sizes, schedule.mask.shape()), site.target);
+    const Ordering ordering{OrderKind::learned, seed};
+    const Program made = tuned ? tune(workload->mask, workload->goal, ordering,
+                                      site.card ? site.card->set_up(workload) : nullptr, [](const std::string&) {})
+                                     .program
+                               : compile_program(workload->mask, workload->goal, ordering).program;
+    const auto rival = std::ranges::find_if(schedule.programs, [&](const Program& old) {
+      return old.operation == made.operation && old.gpu == made.gpu && old.problem == made.problem;
+    });
+    if (rival == schedule.programs.end()) {
+      schedule.programs.push_back(made);
+    } else if (rival->source <= made.source) {
+      *rival = made;
+    }
   }
   return make_handle(std::move(schedule));
 }

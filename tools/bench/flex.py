@@ -1,13 +1,20 @@
 """PyTorch FlexAttention at its best: its defaults, and hand-picked tilings."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from cases import Case
+from torch._inductor.choices import InductorChoices
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+Attend = Callable[..., torch.Tensor]
+Tiling = tuple[tuple[int, int], dict[str, int] | None]  # The sparse block size, and the kernel options.
 
 SHAPES: dict[int, list[tuple[int, int, int]]] = {  # mask block: query tile, key tile, warps
     1: [(128, 64, 4), (64, 64, 4), (64, 32, 4)],
@@ -48,28 +55,43 @@ def block_mask(case: Case, cells: torch.Tensor, tile: tuple[int, int], seed: int
     return BlockMask.from_kv_blocks(*listed(some & ~full), *listed(full), BLOCK_SIZE=tile, mask_mod=mask_mod)
 
 
-def tunings(case: Case) -> Iterator[tuple[str, tuple[int, int], dict[str, int] | None]]:
-    """Each contestant's name, sparse block size and kernel options."""
-    yield "default", (128, 128), None
+def tunings(case: Case, backward: bool) -> Iterator[tuple[str, Tiling]]:
+    """The default comes first."""
+    yield "default", ((128, 128), None)
     for (rows, columns, warps), stages in product(SHAPES[case.block], (2, 3)):
+        name = f"{rows}x{columns} w{warps} s{stages}"
         options = {"fwd_BLOCK_M": rows, "fwd_BLOCK_N": columns, "fwd_num_warps": warps, "num_stages": stages}
-        yield f"{rows}x{columns} w{warps} s{stages}", (rows, columns), options
+        if not backward:
+            yield name, ((rows, columns), options)
+            continue
+        side = min(rows, columns, 64)
+        step = side if rows != columns or side == 16 or rows > 64 else side // 2
+        for tiles in dict.fromkeys([(side, side, side, side, side // 16), (step, columns, rows, step, warps)]):
+            keys = "bwd_BLOCK_M1", "bwd_BLOCK_N1", "bwd_BLOCK_M2", "bwd_BLOCK_N2", "bwd_num_warps"
+            yield f"{name}, backward {tiles}", ((rows, columns), options | dict(zip(keys, tiles, strict=True)))
 
 
-def contestants(
-    case: Case, cells: torch.Tensor, inputs: list[torch.Tensor], seed: int
-) -> dict[str, Callable[[], torch.Tensor]]:
-    """Compiles each tiling. One that Triton refuses drops out, and is named."""
+def small_backward_tiles() -> Any:
+    """Inductor drops a call whose tiles its own backward tiling does not divide, before it reads `kernel_options`."""
+    own = InductorChoices.get_flex_attention_bwd_configs
+
+    def smallest(*arguments: Any) -> list[Any]:
+        return [replace(own(*arguments)[0], block_m1=16, block_n1=16, block_m2=16, block_n2=16)]
+
+    return patch.object(InductorChoices, own.__name__, smallest)
+
+
+@cache
+def compiled_attention() -> Attend:
     torch._dynamo.config.recompile_limit = 64
-    compiled: Callable[..., torch.Tensor] = torch.compile(flex_attention, dynamic=False)
-    ready: dict[str, Callable[[], torch.Tensor]] = {}
-    for name, tile, options in tunings(case):
-        mask = block_mask(case, cells, tile, seed)
-        work = partial(compiled, *inputs, block_mask=mask, kernel_options=options, enable_gqa=case.group > 1)
-        try:
-            work()
-        except Exception as failure:
-            print(f"{case.name}: Flex {name} failed: {str(failure)[:160]}", flush=True)
-        else:
-            ready[name] = work
-    return ready
+    return torch.compile(flex_attention, dynamic=False)
+
+
+def prepared(case: Case, cells: torch.Tensor, tiling: Tiling, seed: int, run: Callable[[Attend], object]) -> Attend:
+    """It compiles during one `run`."""
+    tile, options = tiling
+    mask = block_mask(case, cells, tile, seed)
+    attend = partial(compiled_attention(), block_mask=mask, kernel_options=options, enable_gqa=case.group > 1)
+    with small_backward_tiles() if options else nullcontext():
+        run(attend)
+    return attend

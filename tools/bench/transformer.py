@@ -16,13 +16,12 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import flex
 import numpy as np
@@ -32,9 +31,7 @@ import ziggs
 from cases import Case, table
 from driver import Result, make_parser, print_table, save
 from torch import Tensor
-from torch._inductor.choices import InductorChoices
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import flex_attention
 
 LAYERS, WIDTH, HEADS = 12, 768, 12
 PATTERNS = Path(__file__).parents[2] / "patterns"
@@ -48,7 +45,6 @@ VARIANT_SECONDS = 0.01
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 Step = Callable[[], list[Tensor]]
-Tiling = tuple[tuple[int, int], dict[str, int] | None]
 Weights = dict[str, tuple[Tensor, Tensor]]
 
 
@@ -128,13 +124,8 @@ def cells_of(case: Case, seed: int) -> Tensor:
     return cells
 
 
-def tilings(contestant: Contestant) -> dict[str, Tiling]:
-    """For inference, those that differ only in the backward pass count once."""
-    distinct: dict[object, tuple[str, Tiling]] = {}
-    for name, tile, options in flex.tunings(case_of(contestant.mask, contestant.setting)):
-        used = {key: n for key, n in (options or {}).items() if contestant.setting.training or "bwd_" not in key}
-        distinct.setdefault((tile, tuple(used.items())), (name, (tile, used or None)))
-    return dict(distinct.values())
+def tilings(contestant: Contestant) -> dict[str, flex.Tiling]:
+    return dict(flex.tunings(case_of(contestant.mask, contestant.setting), contestant.setting.training))
 
 
 def variants(contestant: Contestant) -> list[str]:
@@ -144,24 +135,13 @@ def variants(contestant: Contestant) -> list[str]:
     return list(BACKENDS) if contestant.library == "Dense" else ["untuned"]
 
 
-def small_backward_tiles() -> Any:
-    """Inductor drops a call whose tiles its own backward tiling does not divide, before it reads `kernel_options`."""
-    own = InductorChoices.get_flex_attention_bwd_configs
-
-    def smallest(*arguments: Any) -> list[Any]:
-        return [replace(own(*arguments)[0], block_m1=16, block_n1=16, block_m2=16, block_n2=16)]
-
-    return patch.object(InductorChoices, own.__name__, smallest)
-
-
 def flex_variant(contestant: Contestant, variant: str) -> Attend:
-    tile, options = tilings(contestant)[variant]
-    case, seed = case_of(contestant.mask, contestant.setting), contestant.setting.seed
-    mask = flex.block_mask(case, cells_of(case, seed), tile, seed)
+    setting = contestant.setting
+    case, tiling = case_of(contestant.mask, setting), tilings(contestant)[variant]
+    attend = flex.prepared(
+        case, cells_of(case, setting.seed), tiling, setting.seed, lambda f: attention_step(setting, f)()
+    )
     torch.cuda.empty_cache()
-    attend: Attend = partial(compiled(flex_attention), block_mask=mask, kernel_options=options)
-    with small_backward_tiles() if options else nullcontext():
-        attention_step(contestant.setting, attend)()
     return attend
 
 

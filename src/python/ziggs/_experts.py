@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ._arrays import autocast, takes_arrays
-from ._native import InputError, define, launch, native, needs_grad
+from ._native import InputError, define, native, needs_grad
 
 
 def _allocate(x: Tensor, *others: Any) -> Tensor:
@@ -16,7 +16,7 @@ def _allocate(x: Tensor, *others: Any) -> Tensor:
 
 def _run(*inputs: Any) -> Tensor:
     out = _allocate(*inputs)
-    launch(native.experts, out, *inputs, None, out, None)
+    native.experts(*inputs, None, out, None)
     return out
 
 
@@ -27,7 +27,7 @@ def _allocate_for_training(x: Tensor, indices: Tensor, weights: Tensor, up: Tens
 
 def _run_for_training(*inputs: Any) -> list[Tensor]:
     out, projections = _allocate_for_training(*inputs)
-    launch(native.experts, out, *inputs, projections, out, None)
+    native.experts(*inputs, projections, out, None)
     return [out, projections]
 
 
@@ -39,7 +39,7 @@ def _run_backward(grad: Tensor, projections: Tensor, *inputs: Any) -> list[Tenso
     gradients = _allocate_gradients(grad, projections, *inputs)
     if not grad.is_contiguous() or grad.data_ptr() % 16 != 0:
         grad = grad.clone(memory_format=torch.contiguous_format)
-    launch(native.experts, grad, *inputs, projections, grad, gradients)
+    native.experts(*inputs, projections, grad, gradients)
     return gradients
 
 

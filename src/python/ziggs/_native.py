@@ -82,9 +82,3 @@ def needs_grad(*tensors: torch.Tensor | None) -> bool:
             if tensor is not None and tensor.requires_grad:
                 return True
     return False
-
-
-def launch(function: Callable[..., int], out: torch.Tensor, *arguments: Any) -> None:
-    """Runs a native operation, which may first ask for workspace."""
-    if needed := function(*arguments, None):
-        function(*arguments, out.new_empty(needed, dtype=torch.uint8))

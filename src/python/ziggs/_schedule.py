@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from ._native import native
 
 Path = str | os.PathLike[str]
-Operation = Literal["attention", "sddmm", "spmm", "spmm-transposed", "linear"]
+Operation = Literal["attention", "backward", "sddmm", "spmm", "spmm-transposed", "linear"]
 
 
 class Problem(TypedDict, total=False):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ._arrays import autocast, takes_arrays
-from ._native import InputError, define, launch, native, needs_grad
+from ._native import InputError, define, native, needs_grad
 from ._schedule import Schedule, handle_of
 
 
@@ -26,13 +26,13 @@ def _new_sparse(like: Tensor, shape: Any, ragged: bool) -> Tensor:
 
 def _run_sddmm(schedule: Tensor, left: Tensor, right: Tensor, shape: Any, ragged: bool, *options: Any) -> Tensor:
     out = _new_sparse(left, shape, ragged)
-    launch(native.sddmm, out, schedule, left, right, out, *options)
+    native.sddmm(schedule, left, right, out, *options)
     return out
 
 
 def _run_spmm(schedule: Tensor, sparse: Tensor, dense: Tensor, shape: Any, *options: Any) -> Tensor:
     out = dense.new_empty(shape)
-    launch(native.spmm, out, schedule, _packed(sparse), dense, out, *options)
+    native.spmm(schedule, _packed(sparse), dense, out, *options)
     return out
 
 
@@ -44,7 +44,7 @@ def _run_softmax(schedule: Tensor, x: Tensor, grad: Tensor | None, ragged: bool,
 
 def _run_linear(schedule: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int, strict: bool) -> Tensor:
     out = x.new_empty(x.size(0), outputs)
-    launch(native.linear, out, schedule, x, _packed(weight), None if bias is None else bias.contiguous(), out, strict)
+    native.linear(schedule, x, _packed(weight), None if bias is None else bias.contiguous(), out, strict)
     return out
 
 
