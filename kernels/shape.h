@@ -56,11 +56,13 @@ struct KernelShape {
   bool dense_transposed;   // The values and the output have a row for each element of the value dim.
   bool listed;             // The sparse operand's blocks are not whole pieces, so a list locates each live pair.
   bool float_sums;         // SDDMM writes fp32.
-  bool parks;              // The held rows stay in shared memory, since the registers have no room for them.
   KernelFeatures features;
 
   constexpr bool backward() const { return step == StepKind::query_gradients || step == StepKind::key_gradients; }
   constexpr bool attends() const { return step == StepKind::attention || backward(); }
+  /// Whether the held rows stay in shared memory. That makes room for a third warpgroup. Also, ptxas 13.0 may overwrite
+  /// registers that a loop reads only as the left operand of `wgmma`, if the loop makes another of their size.
+  constexpr bool parks() const { return backward() && cores == Cores::tile; }
   constexpr int consumer_warps() const { return consumers * warps; }
   constexpr int threads() const { return (consumer_warps() + producer_warps) * 32; }
   constexpr int strips() const { return rows / 16; }
@@ -96,7 +98,7 @@ struct KernelShape {
   /// How many of its tiles a warp of SpMM has on their way. The scalar engine is slow enough to hide one.
   constexpr int tiles_ahead() const { return cores == Cores::scalar ? 1 : 2; }
   constexpr int staging_bytes() const {
-    if (attends()) return parks ? held_bytes() / warps : 0;
+    if (attends()) return parks() ? held_bytes() / warps : 0;
     return tile_bytes() * (step == StepKind::sddmm ? 1 : tiles_ahead());
   }
   constexpr int tile_list_words() const { return strips() * key_pieces(); }
@@ -142,7 +144,7 @@ struct KernelShape {
   /// Registers that a consumer's thread fills with held rows, outputs, a step's tile and softmax statistics.
   constexpr int operand_registers() const {
     const int pair = cores == Cores::scalar ? 2 : 1;
-    const int held = parks ? 0 : 4 * pair * (head_steps() + (backward() ? value_steps() : 0));
+    const int held = parks() ? 0 : 4 * pair * (head_steps() + (backward() ? value_steps() : 0));
     const int tile = 4 * key_pieces() * (step == StepKind::spmm ? pair : !backward() ? 2 : features.soft_cap ? 6 : 4);
     const int statistics = step == StepKind::attention ? 4 : step == StepKind::query_gradients ? 8 : 0;
     return warp_strips() * (held + sums() / 2 + tile + statistics);

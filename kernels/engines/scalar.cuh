@@ -39,7 +39,7 @@ class EngineOn<Cores::scalar> {
         if ((live_keys >> (first_key + key) & 1) == 0) continue;
 #pragma unroll
         for (int step = 0; step < panels.dim / 16; ++step) {
-          const float4 four = read_four(quarter<panels>(slot, first_key + key, step));
+          const float4 four = read_four(quarter<panels>(slot, quad_lane_, first_key + key, step));
 #pragma unroll
           for (int half = 0; half < 2 * strips; ++half) {
             const float2 low = held[half / 2][4 * step + half % 2];
@@ -66,6 +66,8 @@ class EngineOn<Cores::scalar> {
 
   template <Panels panels, int count, class Left>
   __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot, u32 live_keys) const {
+    // Backward has just scored these rows, and the compiler would keep them all in registers rather than read them again.
+    const u32 quad_lane = shape.backward() ? ptx::remembered(quad_lane_) : quad_lane_;
 #pragma unroll
     for (int key = 0; key < shape.keys; ++key) {
       if ((live_keys >> key & 1) == 0) continue;
@@ -77,7 +79,7 @@ class EngineOn<Cores::scalar> {
       }
 #pragma unroll
       for (int step = 0; step < count / 8; ++step) {
-        const float4 four = read_four(quarter<panels>(slot, key, step));
+        const float4 four = read_four(quarter<panels>(slot, quad_lane, key, step));
 #pragma unroll
         for (int half = 0; half < 2 * strips; ++half) {
           float* sums = outputs[half / 2] + 8 * step + half % 2 * 2;
@@ -105,8 +107,8 @@ class EngineOn<Cores::scalar> {
 
   /// The address of the lane's four of the 16 elements of a key at `16 * step`.
   template <Panels panels>
-  __forceinline__ u32 quarter(u32 slot, int key, int step) const {
-    return panels.along((slot + quad_lane_ * four_bytes) ^ key % 8 * 16, step * 4 * four_bytes) + key * panel_row_bytes;
+  static __forceinline__ u32 quarter(u32 slot, u32 quad_lane, int key, int step) {
+    return panels.along((slot + quad_lane * four_bytes) ^ key % 8 * 16, step * 4 * four_bytes) + key * panel_row_bytes;
   }
 
   /// Adds up 2 * `kept` parts with the lane `kept` / 2 away. The lower lane keeps the first half.

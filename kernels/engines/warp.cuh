@@ -28,7 +28,7 @@ class EngineOn<Cores::warp> {
 
   template <Panels panels, class Left>
   __forceinline__ void start_scoring(Scores (&scores)[strips], const Left& held, u32 slot, u32 /*live_keys*/) const {
-    const u32 row = slot + key_row_;
+    const u32 row = slot + (keeps_key_row ? key_row_ : across_first<key_panels>(ptx::lane()));
 #pragma unroll
     for (int element = 0; element < strips * 8 * shape.key_pieces(); ++element) {
       scores[element % strips][element / strips] = 0;
@@ -85,9 +85,10 @@ class EngineOn<Cores::warp> {
     return shape.dense_transposed ? across_first<value_panels>(ptx::lane()) : down_first<value_panels>(ptx::lane());
   }
 
-  // The compiler would work the lane's rows out again in every step. Only SpMM's widest shapes cannot spare a register.
-  static constexpr bool keeps_value_row = shape.step != StepKind::spmm || shape.warp_strips() * shape.value_dim < 256;
-  u32 key_row_ = shape.head_dim > 0 ? ptx::remembered(across_first<key_panels>(ptx::lane())) : 0;
+  // The compiler would work the lane's rows out again in every step. Only the widest shapes cannot spare a register.
+  static constexpr bool keeps_value_row = shape.step == StepKind::attention || shape.warp_strips() * shape.sums() < 256;
+  static constexpr bool keeps_key_row = keeps_value_row || !shape.backward();
+  u32 key_row_ = keeps_key_row && shape.head_dim > 0 ? ptx::remembered(across_first<key_panels>(ptx::lane())) : 0;
   u32 value_row_ = keeps_value_row && shape.value_dim > 0 ? ptx::remembered(value_row()) : 0;
 };
 

@@ -241,7 +241,7 @@ class GradientJob {
   u32 first_strip_;
   u32 first_element_ = 0;
   JobOptions options_;
-  HeldPair<shape.parks> held_;
+  HeldPair<shape.parks()> held_;
   KeyOutputs key_sums_[strips] = {};
   Outputs value_sums_[strips] = {};
   QuerySums queries_[2 * strips];

@@ -49,6 +49,7 @@ Plan<Arguments>::Plan(const Schedule& schedule, const Problem& problem, const Pl
     if (device == nullptr) {
       cpu_[pass] = std::make_shared<const CpuProgram>(workload, program);
     } else {
+      if (stored == nullptr && is_attention(passes[pass])) load_default_kernels(*device, workload->goal);
       gpu_[pass] = std::make_shared<const GpuProgram>(*device, *workload, program);
     }
   });

@@ -8,6 +8,7 @@
 #include "ops/operands.hpp"
 #include "schedule/tile_lists.hpp"
 #include "support/math.hpp"
+#include "support/parallel.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {
@@ -52,6 +53,17 @@ std::vector<std::shared_ptr<const std::byte>> place_pages(const Device& device, 
 
 KernelVariant program_variant(const Goal& goal, const KernelShape& shape, int arch) {
   return {"program.cu", arch, goal.target.is_hopper(), goal.problem.dtype, shape};
+}
+
+void load_default_kernels(const Device& device, const Goal& goal) {
+  const std::vector<KernelConfig> configs = default_configs(goal.operation, goal.problem, goal.target);
+  parallel_for(configs.size(), [&](size_t at) {
+    const KernelShape shape = kernel_shape(goal.operation, configs[at], goal.problem);
+    try {
+      Kernel(device, program_variant(goal, shape, device.target.arch), "run_program", shape.smem_bytes());
+    } catch (const Error&) {  // A deployment without NVRTC has only some. A plan that needs another says so.
+    }
+  });
 }
 
 /// The dense operands, by the part that each plays in the kernel. Those that it lacks have no elements.

@@ -12,6 +12,10 @@ namespace ziggs {
 /// A target other than the device's own runs that target's source and budgets on a device of `arch`.
 KernelVariant program_variant(const Goal& goal, const KernelShape& shape, int arch);
 
+/// Loads every kernel that the compiler could choose for attention's goal, so that no other mask or length compiles
+/// one.
+void load_default_kernels(const Device& device, const Goal& goal);
+
 /// One program, with its records and kernels on a device.
 class GpuProgram {
  public:

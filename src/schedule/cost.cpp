@@ -52,10 +52,10 @@ constexpr std::array<std::array<EngineFit, 3>, 5> fits{{
     {{{{25, 6, 1.0}, {1100, 30, 3}, 0.25, 0.1},
       {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
       {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
-    {{{{44, 6.5, 0.85}, {200, 300, 1.2}, 0.375, 0.1},
-      {{17, 9, 1.95}, {250, 110, 10}, 1.5, 1.0},
+    {{{{25, 2, 1.15}, {200, 250, 1.6}, 0.375, 0.1},
+      {{24, 9, 1.95}, {300, 110, 10}, 1.5, 1.0},
       {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1.0}}},
-    {{{{44, 6.5, 0.9}, {200, 300, 1.6}, 0.5, 0.1},
+    {{{{10, 1, 1.3}, {200, 200, 2.6}, 0.5, 0.1},
       {{17, 9, 1.95}, {250, 110, 9}, 2.0, 1.0},
       {{30, 30, 1.8}, {400, 200, 9}, 2.0, 1.0}}},
 }};
@@ -159,7 +159,12 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
                           sparse_link_share * sparse_bytes * work.slices / (goal.target.l2_gb_per_s * 1e3);
   // Two limits that are close slow each other. Square roots, unlike powers, round alike everywhere.
   const auto fourth = [](double value) { return value * value * value * value; };
-  const double main_us = launch_overhead_us + std::sqrt(std::sqrt(fourth(block_us) + fourth(memory_us)));
+  // A launch of its own reads the output and its gradient, to estimate the notes.
+  const double out_bytes = static_cast<double>(work.shape.queries) * problem.value_dim * element_bytes(problem.dtype) *
+                           problem.heads * problem.batch;
+  const double before_us =
+      goal.operation == Operation::backward_queries ? merge_overhead_us + 2 * out_bytes / bytes_per_us : 0;
+  const double main_us = before_us + launch_overhead_us + std::sqrt(std::sqrt(fourth(block_us) + fourth(memory_us)));
   if (partial_tokens == 0) return main_us;
   return main_us + merge_overhead_us + 2 * partial_tokens * static_cast<double>(bytes.partial) / bytes_per_us;
 }

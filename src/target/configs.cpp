@@ -17,12 +17,14 @@ constexpr int max_width = 256;
 /// What a consumer's thread needs beyond its operands, for addresses, fragments in flight and its place in the ring.
 int spare_registers_needed(const KernelShape& shape, bool hopper) {
   const KernelFeatures& features = shape.features;
-  const int options = 4 * features.padding + 8 * (features.alibi || features.dropout) + 8 * features.dropout;
+  const int options = 4 * features.padding + 8 * (features.alibi || features.dropout) + 4 * features.dropout;
   // Only Hopper's compiler keeps the bookkeeping in uniform registers.
   const int bookkeeping = options + (hopper ? 20 : 28);
   if (shape.cores == Cores::scalar) return bookkeeping + 16 + (shape.head_dim > 0 ? 8 * shape.warp_strips() : 0);
   if (shape.cores == Cores::tile) return options + (shape.attends() ? 24 : 28);
-  if (shape.attends()) return bookkeeping;
+  if (shape.step == StepKind::query_gradients) return bookkeeping + 4 * shape.key_pieces();
+  if (shape.step == StepKind::key_gradients) return bookkeeping + (hopper ? 0 : 8 * shape.key_pieces());
+  if (shape.step == StepKind::attention) return bookkeeping;
   return hopper ? (shape.step == StepKind::spmm ? 16 : 20) : 36;
 }
 
@@ -56,20 +58,17 @@ constexpr KernelConfig scalar(int consumers, int rows, int keys) { return {Engin
 std::vector<KernelConfig> shapes_for(Operation operation, const Problem& problem, const Target& target) {
   if (problem.dtype == DataType::fp32) return {scalar(16, 16, 16), scalar(12, 32, 16), scalar(12, 32, 32)};
   if (is_backward(operation)) {
-    return {tile(3, 64),
-            tile(2, 64),
-            tile(2, 128),
-            warp(16, 1, 16, 16),
-            warp(8, 2, 32, 32),
-            warp(8, 1, 32, 32),
-            target.is_hopper() ? warp(12, 1, 16, 32) : warp(3, 4, 64, 64)};
+    return {target.is_hopper() ? tile(3, 64) : warp(3, 4, 64, 64), warp(16, 1, 16, 16), warp(12, 1, 16, 32)};
   }
   // Past dim 64, sixteen such warps of attention spill, though their operands alone would fit.
   const int pairs = operation == Operation::attention && problem.head_dim + problem.value_dim > 128 ? 6 : 8;
   std::vector shapes{tile(4, 64), warp(20, 1, 16, 16), warp(pairs, 2, 32, 32), warp(12, 1, 32, 32)};
   if (!target.is_hopper()) shapes.push_back(warp(4, 4, 64, 64));
   if (operation == Operation::attention) {
-    shapes.insert(shapes.end(), {tile(3, 128), warp(16, 1, 16, 16)});
+    // These options need registers for each key of a tile.
+    const AttentionFeatures& features = problem.features;
+    if (!features.soft_cap && !features.alibi && !features.dropout) shapes.push_back(tile(3, 128));
+    shapes.push_back(warp(16, 1, 16, 16));
     if (problem.head_dim + problem.value_dim > max_width) shapes.push_back(tile(3, 32));
   } else {
     shapes.insert(shapes.end(), {tile(5, 64), warp(16, 1, 32, 32)});
@@ -83,7 +82,7 @@ std::vector<int> widths_for(Operation operation, const Problem& problem) {
   if (is_backward(operation)) {
     const int dim = std::max(problem.head_dim, problem.value_dim);
     if (dim > 128) return {max_width, 128, 64};
-    if (dim > 64 && problem.dtype == DataType::fp32) return {max_width, 64};
+    if (dim > 64 && (problem.dtype == DataType::fp32 || problem.features.soft_cap)) return {max_width, 64};
     return {max_width};
   }
   if (operation == Operation::attention || operation == Operation::sddmm) {
@@ -109,27 +108,24 @@ KernelShape kernel_shape(Operation operation, const KernelConfig& config, const 
   const bool is_scalar = config.engine == Engine::scalar;
   const bool fp32 = problem.dtype == DataType::fp32;
   const auto [padding, soft_cap, alibi, sinks, dropout] = problem.features;
-  KernelShape shape{.step = step,
-                    .cores = is_scalar                       ? Cores::scalar
-                             : config.engine == Engine::tile ? Cores::tile
-                                                             : Cores::warp,
-                    .consumers = config.consumers,
-                    .warps = config.warps,
-                    .rows = config.rows,
-                    .keys = config.keys,
-                    .slots = config.slots,
-                    .head_dim = step == StepKind::spmm ? 0 : in_hand(problem.head_dim, step == StepKind::sddmm),
-                    .value_dim = step == StepKind::sddmm ? 0 : in_hand(problem.value_dim, true),
-                    .width = config.width,
-                    .element_bytes = element_bytes(problem.dtype),
-                    .sparse_transposed = operation == Operation::spmm_transposed,
-                    .dense_transposed = operation == Operation::linear && !is_scalar,
-                    .listed = !is_attention(operation) && (block % 16 != 0 || (is_scalar && !fp32)),
-                    .float_sums = step == StepKind::sddmm && (fp32 || problem.head_dim > config.width),
-                    .parks = false,
-                    .features = {padding, soft_cap, alibi, sinks && step != StepKind::key_gradients, dropout}};
-  shape.parks = shape.backward() && shape.cores == Cores::tile && would_spill(shape, true);
-  return shape;
+  return {.step = step,
+          .cores = is_scalar                       ? Cores::scalar
+                   : config.engine == Engine::tile ? Cores::tile
+                                                   : Cores::warp,
+          .consumers = config.consumers,
+          .warps = config.warps,
+          .rows = config.rows,
+          .keys = config.keys,
+          .slots = config.slots,
+          .head_dim = step == StepKind::spmm ? 0 : in_hand(problem.head_dim, step == StepKind::sddmm),
+          .value_dim = step == StepKind::sddmm ? 0 : in_hand(problem.value_dim, true),
+          .width = config.width,
+          .element_bytes = element_bytes(problem.dtype),
+          .sparse_transposed = operation == Operation::spmm_transposed,
+          .dense_transposed = operation == Operation::linear && !is_scalar,
+          .listed = !is_attention(operation) && (block % 16 != 0 || (is_scalar && !fp32)),
+          .float_sums = step == StepKind::sddmm && (fp32 || problem.head_dim > config.width),
+          .features = {padding, soft_cap, alibi, sinks && step != StepKind::key_gradients, dropout}};
 }
 
 int value_slices(Operation operation, const KernelConfig& config, const Problem& problem) {

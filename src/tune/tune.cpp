@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 #include "report/names.hpp"
+#include "schedule/columns.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
 
@@ -16,13 +18,19 @@ constexpr size_t modelled_recipes = 6;
 /// The model is least sure between kernels, so each within this factor of the best has a place.
 constexpr double kernel_margin = 2;
 
-std::vector<Recipe> shortlist(const std::vector<RankedRecipe>& ranked, size_t most) {
+/// Whether most keys of a live piece are dead. The scalar engine skips those, which the model does not see.
+bool is_scattered(const Mask& mask) {
+  const std::vector<int64_t> pieces = live_pieces(mask);
+  return mask.live_pairs() <= std::reduce(pieces.begin(), pieces.end()) * piece_tokens * piece_tokens / 3;
+}
+
+std::vector<Recipe> shortlist(const std::vector<RankedRecipe>& ranked, size_t most, bool scattered) {
   std::vector<Recipe> recipes;
   for (const auto& [recipe, modelled_us] : ranked) {
     const bool new_kernel = std::ranges::count(recipes, recipe.kernel, &Recipe::kernel) == 0;
-    if (recipes.size() < most || (new_kernel && modelled_us <= kernel_margin * ranked.front().modelled_us)) {
-      recipes.push_back(recipe);
-    }
+    const bool has_chance = modelled_us <= kernel_margin * ranked.front().modelled_us ||
+                            (scattered && recipe.kernel.engine == Engine::scalar);
+    if (recipes.size() < most || (new_kernel && has_chance)) recipes.push_back(recipe);
   }
   return recipes;
 }
@@ -55,7 +63,7 @@ Tuned tune(const Mask& mask, const Goal& goal, const Ordering& ordering, const T
   std::vector<Recipe> recipes;  // One for each candidate.
   std::vector<Candidate> candidates;
   const auto add = [&](size_t most, const Ordering& how) {
-    for (const Recipe& recipe : shortlist(ranked, most))
+    for (const Recipe& recipe : shortlist(ranked, most, make_trial && is_scattered(mask)))
       candidates.push_back(candidate(recipes.emplace_back(recipe), how));
   };
   add(make_trial ? measured_recipes : modelled_recipes, quick);

@@ -27,7 +27,8 @@ TEST_CASE("every default kernel compiles with no spill and no serialised wgmma")
     for (const int dim : {32, 64, 80, 96, 128, 256}) add(gpu, Operation::attention, dim, dim, DataType::bf16);
     add(gpu, Operation::attention, 192, 128, DataType::fp16);
     for (const int dim : {64, 128}) {
-      for (const Operation operation : {Operation::sddmm, Operation::spmm})
+      for (const Operation operation :
+           {Operation::sddmm, Operation::spmm, Operation::backward_queries, Operation::backward_keys})
         add(gpu, operation, dim, dim, DataType::bf16);
       for (const Operation operation : {Operation::attention, Operation::sddmm, Operation::spmm}) {
         add(gpu, operation, dim, dim, DataType::fp32);
@@ -50,6 +51,21 @@ TEST_CASE("every default kernel compiles with no spill and no serialised wgmma")
     CHECK(cubins[index].log.find("bytes spill stores") != std::string::npos);
     CHECK_FALSE(cubins[index].degraded());
   }
+}
+
+TEST_CASE("each pass compiles with every option, on each engine") {
+  std::vector<KernelVariant> variants;
+  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+    for (const auto& [gpu, dtype] :
+         {std::pair{"h100", DataType::fp16}, {"a10", DataType::bf16}, {"h100", DataType::fp32}}) {
+      const Goal goal{operation, {.dtype = dtype, .features = {true, true, true, true, true}}, find_target(gpu)};
+      const KernelConfig config = default_configs(operation, goal.problem, goal.target).front();
+      variants.push_back(program_variant(goal, kernel_shape(operation, config, goal.problem), goal.target.arch));
+    }
+  }
+  std::vector<Cubin> cubins(variants.size());
+  parallel_for(variants.size(), [&](size_t index) { cubins[index] = compile_kernels(variants[index]); });
+  for (const Cubin& cubin : cubins) CHECK(cubin.log.find("serializ") == std::string::npos);
 }
 
 TEST_CASE("a kernel with too few registers is noticed") {
