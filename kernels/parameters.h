@@ -96,6 +96,7 @@ struct Options {
   float kept_factor;
   float product_scale;  // From a product to its score in log2 units, or to the argument of the cap's tanh.
   float cap_log2;
+  bool precise;  // Backward takes each step twice, the second time for what rounding took from its changes.
 };
 
 /// A query's weight that outweighs all its others. steps/peaks.cuh says why it is set apart.

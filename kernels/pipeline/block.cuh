@@ -31,8 +31,9 @@ class EntryStream {
     begin_page();
   }
 
-  /// The next entry of the page. This never waits, so it can run while the tensor cores do.
-  __forceinline__ Use fetch() {
+  /// The next entry of the page, or the last one `again`. This never waits, so it can run while the tensor cores do.
+  __forceinline__ Use fetch(bool again = false) {
+    if (again) address_ -= sizeof(Entry);
     const uint2 words = ptx::load_shared_64(address_);
     address_ += sizeof(Entry);
     const Entry entry{words.x, words.y};

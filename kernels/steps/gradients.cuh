@@ -73,13 +73,14 @@ class GradientJob {
     } else {
       sum_queries(use, entries, options, weights, changes, slopes);
     }
-    const Use next = entries.fetch();
+    for_remainders_ = parameters_.options.precise && !for_remainders_;
+    const Use next = entries.fetch(for_remainders_);
     if constexpr (holds_keys) {
       Engine::finish(key_sums_, value_sums_);
     } else {
       Engine::finish(key_sums_);
     }
-    use.release();
+    if (!for_remainders_) use.release();
     return next;
   }
 
@@ -133,6 +134,20 @@ class GradientJob {
     return features.dropout ? fmaf(to_weight, kept ? parameters_.options.kept_factor : 0, -centre) : to_weight - centre;
   }
 
+  static __forceinline__ void as_left(Weights& left, const Scores (&scores)[strips]) {
+    for_each_score([&](int strip, int element) {
+      if (element % 2 == 0) set_pair(left[strip][element / 2], scores[strip][element], scores[strip][element + 1]);
+    });
+  }
+
+  static __forceinline__ void keep_remainders(Scores (&changes)[strips]) {
+    for_each_score([&](int strip, int element) {
+      ptx::Element rounded;
+      ptx::narrow(rounded, changes[strip][element]);
+      changes[strip][element] -= ptx::widen(rounded);
+    });
+  }
+
   /// Where the job's slice of some panels starts. A slice past their end is never stored.
   template <Panels panels>
   __forceinline__ u32 slice_in(u32 slot) const {
@@ -142,18 +157,21 @@ class GradientJob {
 
   __forceinline__ void sum_keys(const Use& use, const StepOptions& options, Scores (&weights)[strips],
                                 Scores (&changes)[strips], const Scores (&slopes)[strips]) {
-    Weights left_weights;
-    Weights left_changes;
     for_each_note<1>(use, [&](int strip, int element, float centre) {
       float* weight = weights[strip] + element;
       float* change = changes[strip] + element;
       const bool kept = options.kept(strip, element);
       *change = *weight * centred(*change, kept, centre) * slopes[strip][element];
       if (!kept) *weight = 0;
-      if (element % 2 == 0) return;
-      set_pair(left_weights[strip][element / 2], weight[-1], *weight);
-      set_pair(left_changes[strip][element / 2], change[-1], *change);
     });
+    Weights left_weights;
+    Weights left_changes;
+    if (__builtin_expect(for_remainders_, false)) {
+      for_each_score([&](int strip, int element) { weights[strip][element] = 0; });
+      keep_remainders(changes);
+    }
+    as_left(left_weights, weights);
+    as_left(left_changes, changes);
     engine_.start_accumulating<value_panels>(value_sums_, left_weights, slice_in<value_panels>(use.slot), ~0U);
     engine_.start_accumulating<key_panels>(key_sums_, left_changes, slice_in<key_panels>(use.slot), ~0U);
   }
@@ -180,14 +198,15 @@ class GradientJob {
         take_peak(use, entries, row, weights[row / 2], changes[row / 2], slopes[row / 2]);
       }
     }
-    Weights left;
     for_each_score([&](int strip, int element) {
       float* change = changes[strip] + element;
       *change *= weights[strip][element];
       queries_[2 * strip + element / 2 % 2].changes += *change;
       *change *= slopes[strip][element];
-      if (element % 2 == 1) set_pair(left[strip][element / 2], change[-1], *change);
     });
+    if (__builtin_expect(for_remainders_, false)) keep_remainders(changes);
+    Weights left;
+    as_left(left, changes);
     engine_.start_accumulating<key_panels>(key_sums_, left, slice_in<key_panels>(use.slot), ~0U);
   }
 
@@ -218,8 +237,9 @@ class GradientJob {
     const auto [place, partial] = result.destination;
     const u32 within = fragment_row(lane, 2 * row);
     QuerySums& sums = queries_[row];
-    sums.weights = quad_sum(sums.weights);
-    sums.changes = quad_sum(sums.changes);
+    const float once = parameters_.options.precise ? 0.5F : 1;
+    sums.weights = quad_sum(sums.weights) * once;
+    sums.changes = quad_sum(sums.changes) * once;
     if (partial != no_partial) {
       Partial(parameters_.output, origin.first_partial + partial).statistics(within) = {sums.changes, sums.weights};
       return;
@@ -246,6 +266,7 @@ class GradientJob {
   Outputs value_sums_[strips] = {};
   QuerySums queries_[2 * strips];
   bool may_peak_ = false;
+  bool for_remainders_ = false;
 };
 
 }  // namespace ziggs

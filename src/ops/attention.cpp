@@ -1,5 +1,6 @@
 #include "ops/attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -11,6 +12,12 @@ namespace {
 /// Below this a scale changes no weight by as much as its rounding, and the kernel's stand-in for minus infinity would
 /// stop being one.
 constexpr float least_scale = 1e-25F;
+
+/// The error bound is a multiple of a baseline's largest error. With this few rows that can be small by luck, and
+/// the launches take the time anyway, so backward does without the two roundings that the baseline lacks.
+constexpr int64_t most_precise_rows = 1024;
+
+int64_t count_rows(const ConstTensor& tensor) { return tensor.shape[0] * tensor.shape[1] * tensor.shape[2]; }
 
 const Range* ranges_of(const TokenRange* ranges) {
   static_assert(sizeof(Range) == sizeof(TokenRange));
@@ -35,7 +42,9 @@ void set_attention_options(ProgramParameters& parameters, const Operands& operan
       .dropout_threshold = dropout_threshold(options.dropout),
       .kept_factor = kept_factor,
       .product_scale = options.soft_cap > 0 ? scale / options.soft_cap : static_cast<float>(scale * log2_e),
-      .cap_log2 = static_cast<float>(options.soft_cap * log2_e)};
+      .cap_log2 = static_cast<float>(options.soft_cap * log2_e),
+      .precise = shape.element_bytes == 2 &&
+                 std::min(count_rows(operands.held), count_rows(operands.keys)) <= most_precise_rows};
 
   // Scores that the options change reach the softmax already scaled.
   const bool scaled = shape.features.change_scores();

@@ -215,6 +215,13 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
 
 void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) const {
   main_.launch({blocks_, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
+  if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
+    const Grid grid{
+        .blocks = merges * merge_blocks_per_strip(shape_), .threads = merge_threads, .dependent = variant_.hopper};
+    finish_.launch(
+        grid, stream,
+        MergeParameters{parameters.output, parameters.options, parameters.query_pass, merges_.data<Merge>()});
+  }
 }
 
 void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Stream stream) const {
@@ -245,13 +252,15 @@ void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Str
     before_->launch({ceil_div<int64_t>(strips, estimate_threads / 32), estimate_threads}, stream,
                     EstimateParameters{all.query_pass, rows_of(tensors.forward_out), all.feed.held_values.rows,
                                        operands.log_sum_exp, strips});
+    if (all.options.precise) {
+      // A run before the one that counts makes the estimates exact.
+      ProgramParameters trial = all;
+      std::swap(trial.query_pass.estimates.data, trial.query_pass.notes);
+      trial.feed.notes = trial.query_pass.estimates;
+      launch(trial, stream);
+    }
   }
   launch(all, stream);
-  if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
-    const Grid grid{
-        .blocks = merges * merge_blocks_per_strip(shape_), .threads = merge_threads, .dependent = variant_.hopper};
-    finish_.launch(grid, stream, MergeParameters{all.output, all.options, all.query_pass, merges_.data<Merge>()});
-  }
   if (float* to_sinks = operands.gradients.sink_logits; sinks_ && to_sinks != nullptr) {
     sinks_->launch({heads, sink_threads}, stream, notes, static_cast<u32>(batch), all.options.sink_logits, to_sinks);
   }

@@ -84,6 +84,11 @@ void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_
   run(call, *planner, request, AttentionBackwardArguments{arguments, all});
 }
 
+/// Each argument that Python passes costs time, so the usual call has a function of its own.
+void plain_attention(View handle, View q, View k, View v, View out, std::optional<double> scale) {
+  attention(handle, q, k, v, out, {}, {}, {}, {}, {}, {}, scale, {}, false, false, 0, 0, {}, {}, {}, {}, {}, {});
+}
+
 void sddmm(View handle, View left, View right, View out, double scale, bool strict) {
   const Call call("left", left);
   const SddmmArguments arguments{call.tensor("left", left), call.tensor("right", right), call.tensor("out", out),
@@ -129,6 +134,7 @@ void softmax(View handle, View input, MaybeView grad_out, View out, int64_t head
 }  // namespace
 
 ZIGGS_EXPORT(attention, attention)
+ZIGGS_EXPORT(plain_attention, plain_attention)
 ZIGGS_EXPORT(sddmm, sddmm)
 ZIGGS_EXPORT(spmm, spmm)
 ZIGGS_EXPORT(linear, linear)

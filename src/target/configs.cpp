@@ -22,7 +22,7 @@ int spare_registers_needed(const KernelShape& shape, bool hopper) {
   const int bookkeeping = options + (hopper ? 20 : 28);
   if (shape.cores == Cores::scalar) return bookkeeping + 16 + (shape.head_dim > 0 ? 8 * shape.warp_strips() : 0);
   if (shape.cores == Cores::tile) return options + (shape.attends() ? 24 : 28);
-  if (shape.step == StepKind::query_gradients) return bookkeeping + 4 * shape.key_pieces();
+  if (shape.step == StepKind::query_gradients) return bookkeeping + (hopper ? 4 : 8) * shape.key_pieces();
   if (shape.step == StepKind::key_gradients) return bookkeeping + (hopper ? 0 : 8 * shape.key_pieces());
   if (shape.step == StepKind::attention) return bookkeeping;
   return hopper ? (shape.step == StepKind::spmm ? 16 : 20) : 36;

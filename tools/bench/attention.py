@@ -1,7 +1,7 @@
 """Times Ziggs and tuned FlexAttention on each case in one run, and prints the tables for the docs.
 
 It writes the masks, compiles and tunes them, and checks every contestant's output against float64.
-The cases compile side by side, and then take the GPU in turn.
+Flex's tilings compile side by side while Ziggs tunes, and then the cases take the GPU in turn.
 """
 
 import argparse
@@ -48,15 +48,13 @@ def our_contestants(case: Case, arguments: argparse.Namespace, inputs: list[Tens
 
 def measure(index: int, arguments: argparse.Namespace, ready: Any, gpu: Any) -> Result:
     case = CASES[index]
+    os.nice(10)
     try:
         torch.manual_seed(arguments.seed)
         cells = torch.from_numpy(case.mask(arguments.seed).copy()).cuda()
         *inputs, gradient = tensors_of(case, "attention", 0, torch.bfloat16)
         upstream = gradient if arguments.backward else None
         run = partial(step, inputs=inputs, upstream=upstream)
-        ours = {name: partial(run, attend) for name, attend in our_contestants(case, arguments, inputs).items()}
-        for work in ours.values():
-            work()
         peers = {}
         for name, tiling in flex.tunings(case, arguments.backward):
             try:
@@ -67,6 +65,7 @@ def measure(index: int, arguments: argparse.Namespace, ready: Any, gpu: Any) -> 
     finally:
         ready.wait()
     with gpu:
+        ours = {name: partial(run, attend) for name, attend in our_contestants(case, arguments, inputs).items()}
         reference = Reference(case, cells, inputs, upstream)
         result: Result = {"error": max(reference.share_of_allowed(work()) for work in ours.values())}
         for name, work in list(peers.items()):
@@ -82,6 +81,7 @@ def measure(index: int, arguments: argparse.Namespace, ready: Any, gpu: Any) -> 
             x *= SHARPENING
         result["sharp error"] = Reference(case, cells, inputs, upstream).share_of_allowed(ours["tuned"]())
         torch.cuda.empty_cache()
+    print(case.name, {name: round(value, 2) for name, value in result.items() if name != "tilings"}, flush=True)
     return result
 
 
@@ -130,16 +130,18 @@ def main() -> None:
     arguments = parser.parse_args()
     passes = ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
     cases = [case for case in CASES if case.name in arguments.only]
-    masks = *write_masks(arguments, cases), "--op", ",".join(passes)
-    tuned = run_program(arguments, "ziggs-tune", *masks, "-o", arguments.out / "tuned")
-    untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
-    compiled = run_program(arguments, "ziggs-sched", "compile", *masks, *untuned)
-
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(len(cases)) as pool:
-        shared = (arguments, manager.Barrier(len(cases)), manager.Lock())
-        measured = pool.starmap(measure, [(CASES.index(case), *shared) for case in cases], chunksize=1)
+        ready = manager.Barrier(len(cases) + 1)
+        shared = arguments, ready, manager.Lock()
+        measuring = pool.starmap_async(measure, [(CASES.index(case), *shared) for case in cases], chunksize=1)
+        masks = *write_masks(arguments, cases), "--op", ",".join(passes)
+        untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
+        compiled = run_program(arguments, "ziggs-sched", "compile", *masks, *untuned)
+        tuned = run_program(arguments, "ziggs-tune", *masks, "-o", arguments.out / "tuned")
+        ready.wait()
+        measured = measuring.get()
     results: dict[str, Result] = {
         case.name: result
         | {

@@ -49,12 +49,16 @@ class Options(TypedDict, total=False):
     """Refuse a problem that the schedule has no program for."""
 
 
-def _allocate(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, with_lse: bool = False, *options: Any) -> list[Tensor]:
+def _output(q: Tensor, v: Tensor) -> Tensor:
     shape, value_shape = q.shape, v.shape
     # The output takes q's layout, so that a sequence-first model's transposes stay free.
     same_dim = shape == value_shape or shape[-1:] == value_shape[-1:]
-    out = torch.empty_like(q) if same_dim else q.new_empty(shape[:-1] + value_shape[-1:])
-    return [out, q.new_empty(tuple(shape)[:-1], dtype=torch.float32)] if with_lse else [out]
+    return torch.empty_like(q) if same_dim else q.new_empty(shape[:-1] + value_shape[-1:])
+
+
+def _allocate(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, with_lse: bool = False, *options: Any) -> list[Tensor]:
+    out = _output(q, v)
+    return [out, q.new_empty(tuple(q.shape)[:-1], dtype=torch.float32)] if with_lse else [out]
 
 
 def _run(schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, with_lse: bool = False, *options: Any) -> list[Tensor]:
@@ -193,6 +197,10 @@ def attention(
     handle = handle_of(schedule)
     q, k, v = autocast(q, k, v)
     plain, sinks = is_plain(q, k, v), None
+    scale = options.get("scale")
+    if plain and not return_lse and len(options) == (type(scale) is float) and not needs_grad(q, k, v):
+        native.plain_attention(handle, q, k, v, out := _output(q, v), scale)
+        return out
     ordered = _ordered_options(q, **options) if options else ()
     if ordered:
         arrays, numbers = ordered[:_TENSOR_OPTIONS], ordered[_TENSOR_OPTIONS:]
