@@ -36,7 +36,9 @@ class EntryStream {
     if (again) address_ -= sizeof(Entry);
     const uint2 words = ptx::load_shared_64(address_);
     address_ += sizeof(Entry);
-    const Entry entry{words.x, words.y};
+    // A reduction's result is in a uniform register, so the descriptors that follow from it need no moving there.
+    constexpr bool reduces = shape.step == StepKind::attention && shape.cores == Cores::tile;
+    const Entry entry{reduces ? __reduce_or_sync(ptx::all_lanes, words.x) : words.x, words.y};
     const LoadNumber load = cursor_.first_load + entry.load();
     return {entry, ptx::here(load.slot()), ptx::here(load.slot_free()), ptx::here(load.landed()),
             ptx::here(load.landed_parity()), load.side()};

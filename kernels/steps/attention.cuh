@@ -33,45 +33,29 @@ class AttentionJob {
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool first) {
     const TokenMask tokens(parameters_.token_masks, use.entry, first_strip_);
-    const float scale = parameters_.output.scale_log2;
     Scores scores[strips];
     Weights weights;
-    StepWeights trial[strips];
     use.wait();
     const StepOptions options(parameters_.options, options_, use);
     if (options.all_padding()) return use.release(), entries.fetch();
     engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
     Engine::finish(scores);
-#pragma unroll 1
-    for (bool raise = first;; raise = true) {
-      if constexpr (shape.features.change_scores()) {
-        for_each_score([&](int strip, int element) {
-          scores[strip][element] = options.score(options.capped(scores[strip][element]), strip, element, 0);
-        });
-      }
-      if (use.entry.masked()) tokens.fill_dead(scores, ptx::minus_infinity(), use.entry, first_strip_);
-      options.fill_padding(scores, ptx::minus_infinity());
-      bool too_large = false;
+
+    StepWeights trial[strips];
+    adjust(scores, use.entry, tokens, options);
 #pragma unroll
-      for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], scale);
-      if (raise) {
-#pragma unroll
-        for (int strip = 0; strip < strips; ++strip) {
-          trial[strip].raise_references(softmax_[strip], outputs_[strip], scores[strip], scale, first);
-        }
-      }
-#pragma unroll
-      for (int strip = 0; strip < strips; ++strip) {
-        trial[strip].exponentiate(weights[strip], scores[strip], scale,
-                                  [&](int element) { return options.kept(strip, element); });
-        too_large |= trial[strip].too_large();
-      }
-      if (__builtin_expect(!__any_sync(ptx::all_lanes, too_large && !raise), true)) break;
+    for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
+    if (__builtin_expect(first, false)) raise(trial, scores, true);
+    if (__builtin_expect(__any_sync(ptx::all_lanes, exponentiate(trial, weights, scores, options)), false)) {
       // The weights have taken the scores' registers. This warp alone needs the scores again, which rules out `wgmma`.
       engine_.score_alone(scores, queries_, use.slot);
+      adjust(scores, use.entry, tokens, options);
+      raise(trial, scores, false);
+      exponentiate(trial, weights, scores, options);
     }
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) trial[strip].add_to(softmax_[strip]);
+
     engine_.start_accumulating<value_panels>(outputs_, weights, use.slot, ~0U);
     const Use next = entries.fetch();
     Engine::finish(outputs_);
@@ -95,6 +79,38 @@ class AttentionJob {
  private:
   static __forceinline__ u32 negated(u32 pair) { return pair ^ 0x80008000; }
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
+
+  /// Applies the options, and sets the scores of dead pairs to minus infinity.
+  __forceinline__ void adjust(Scores (&scores)[strips], Entry entry, const TokenMask& tokens,
+                              const StepOptions& options) const {
+    if constexpr (features.change_scores()) {
+      for_each_score([&](int strip, int element) {
+        scores[strip][element] = options.score(options.capped(scores[strip][element]), strip, element, 0);
+      });
+    }
+    if (entry.masked()) tokens.fill_dead(scores, ptx::minus_infinity(), entry, first_strip_);
+    options.fill_padding(scores, ptx::minus_infinity());
+  }
+
+  __forceinline__ void raise(StepWeights (&trial)[strips], Scores (&scores)[strips], bool first) {
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip) {
+      trial[strip].raise_references(softmax_[strip], outputs_[strip], scores[strip], parameters_.output.scale_log2, first);
+    }
+  }
+
+  /// Says whether the lane's weights are too large to keep.
+  __forceinline__ bool exponentiate(StepWeights (&trial)[strips], Weights& weights, const Scores (&scores)[strips],
+                                    const StepOptions& options) const {
+    bool too_large = false;
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip) {
+      trial[strip].exponentiate(weights[strip], scores[strip], parameters_.output.scale_log2,
+                                [&](int element) { return options.kept(strip, element); });
+      too_large |= trial[strip].too_large();
+    }
+    return too_large;
+  }
 
   /// Writes the statistics of one of the lane's two rows.
   __forceinline__ Finish finish_row(const Origin& origin, Destination destination, const RunningSoftmax& softmax,

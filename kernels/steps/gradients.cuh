@@ -60,19 +60,21 @@ class GradientJob {
       for_each_note<2>(use, [&](int strip, int element, float factor) { weights[strip][element] *= factor; });
     }
 
-    Engine::finish(changes);
-    // A held row with no live pair may hold NaN, which a weight of 0 would not stop.
-    if (use.entry.masked()) {
-      tokens.fill_dead(weights, 0, use.entry, first_strip_);
-      tokens.fill_dead(changes, 0, use.entry, first_strip_);
-    }
-    options.fill_padding(weights, 0);
-    options.fill_padding(changes, 0);
-    if constexpr (holds_keys) {
-      sum_keys(use, options, weights, changes, slopes);
-    } else {
-      sum_queries(use, entries, options, weights, changes, slopes);
-    }
+    // A held row with no live pair may hold NaN, so a weight of 0 is not enough for its changes.
+    const auto zero_dead = [&](Scores(&scores)[strips]) {
+      if (use.entry.masked()) tokens.fill_dead(scores, 0, use.entry, first_strip_);
+      options.fill_padding(scores, 0);
+    };
+    zero_dead(weights);
+    if constexpr (holds_keys) sum_values(use, options, weights);
+    Engine::finish<holds_keys>(changes);
+    zero_dead(changes);
+    for_each_note<1>(use, [&](int strip, int element, float centre) {
+      changes[strip][element] = centred(changes[strip][element], options.kept(strip, element), centre);
+    });
+    if constexpr (!holds_keys) sum_weights(use, entries, weights, changes, slopes);
+    sum_changes(use, weights, changes, slopes);
+
     for_remainders_ = parameters_.options.precise && !for_remainders_;
     const Use next = entries.fetch(for_remainders_);
     if constexpr (holds_keys) {
@@ -134,20 +136,6 @@ class GradientJob {
     return features.dropout ? fmaf(to_weight, kept ? parameters_.options.kept_factor : 0, -centre) : to_weight - centre;
   }
 
-  static __forceinline__ void as_left(Weights& left, const Scores (&scores)[strips]) {
-    for_each_score([&](int strip, int element) {
-      if (element % 2 == 0) set_pair(left[strip][element / 2], scores[strip][element], scores[strip][element + 1]);
-    });
-  }
-
-  static __forceinline__ void keep_remainders(Scores (&changes)[strips]) {
-    for_each_score([&](int strip, int element) {
-      ptx::Element rounded;
-      ptx::narrow(rounded, changes[strip][element]);
-      changes[strip][element] -= ptx::widen(rounded);
-    });
-  }
-
   /// Where the job's slice of some panels starts. A slice past their end is never stored.
   template <Panels panels>
   __forceinline__ u32 slice_in(u32 slot) const {
@@ -155,33 +143,23 @@ class GradientJob {
     return slot + first_element_ * element_bytes / panel_row_bytes * panels.panel_bytes();
   }
 
-  __forceinline__ void sum_keys(const Use& use, const StepOptions& options, Scores (&weights)[strips],
-                                Scores (&changes)[strips], const Scores (&slopes)[strips]) {
-    for_each_note<1>(use, [&](int strip, int element, float centre) {
-      float* weight = weights[strip] + element;
-      float* change = changes[strip] + element;
-      const bool kept = options.kept(strip, element);
-      *change = *weight * centred(*change, kept, centre) * slopes[strip][element];
-      if (!kept) *weight = 0;
+  __forceinline__ void sum_values(const Use& use, const StepOptions& options, const Scores (&weights)[strips]) {
+    Weights left;
+    for_each_score([&](int strip, int element) {
+      const auto kept = [&](int at) { return options.kept(strip, at) ? weights[strip][at] : 0; };
+      if (element % 2 == 0) set_pair(left[strip][element / 2], kept(element), kept(element + 1));
     });
-    Weights left_weights;
-    Weights left_changes;
     if (__builtin_expect(for_remainders_, false)) {
-      for_each_score([&](int strip, int element) { weights[strip][element] = 0; });
-      keep_remainders(changes);
+      for_each_score([&](int strip, int element) { left[strip][element / 2] = {}; });
     }
-    as_left(left_weights, weights);
-    as_left(left_changes, changes);
-    engine_.start_accumulating<value_panels>(value_sums_, left_weights, slice_in<value_panels>(use.slot), ~0U);
-    engine_.start_accumulating<key_panels>(key_sums_, left_changes, slice_in<key_panels>(use.slot), ~0U);
+    engine_.start_accumulating<value_panels>(value_sums_, left, slice_in<value_panels>(use.slot), ~0U);
   }
 
-  __forceinline__ void sum_queries(const Use& use, const EntryStream& entries, const StepOptions& options,
-                                   Scores (&weights)[strips], Scores (&changes)[strips],
-                                   const Scores (&slopes)[strips]) {
+  /// Adds the weights to their queries' sums, and sets any peaks apart.
+  __forceinline__ void sum_weights(const Use& use, const EntryStream& entries, Scores (&weights)[strips],
+                                   const Scores (&changes)[strips], const Scores (&slopes)[strips]) {
     float sums[2 * strips];
-    for_each_note<1>(use, [&](int strip, int element, float centre) {
-      changes[strip][element] = centred(changes[strip][element], options.kept(strip, element), centre);
+    for_each_score([&](int strip, int element) {
       float& sum = sums[2 * strip + element / 2 % 2];
       sum = element % 2 == 0 && element < 4 ? weights[strip][element] : sum + weights[strip][element];
     });
@@ -198,15 +176,27 @@ class GradientJob {
         take_peak(use, entries, row, weights[row / 2], changes[row / 2], slopes[row / 2]);
       }
     }
+  }
+
+  __forceinline__ void sum_changes(const Use& use, const Scores (&weights)[strips], Scores (&changes)[strips],
+                                   const Scores (&slopes)[strips]) {
     for_each_score([&](int strip, int element) {
-      float* change = changes[strip] + element;
-      *change *= weights[strip][element];
-      queries_[2 * strip + element / 2 % 2].changes += *change;
-      *change *= slopes[strip][element];
+      float& change = changes[strip][element];
+      change *= weights[strip][element];
+      if constexpr (!holds_keys) queries_[2 * strip + element / 2 % 2].changes += change;
+      change *= slopes[strip][element];
     });
-    if (__builtin_expect(for_remainders_, false)) keep_remainders(changes);
+    if (__builtin_expect(for_remainders_, false)) {
+      for_each_score([&](int strip, int element) {
+        ptx::Element rounded;
+        ptx::narrow(rounded, changes[strip][element]);
+        changes[strip][element] -= ptx::widen(rounded);
+      });
+    }
     Weights left;
-    as_left(left, changes);
+    for_each_score([&](int strip, int element) {
+      if (element % 2 == 0) set_pair(left[strip][element / 2], changes[strip][element], changes[strip][element + 1]);
+    });
     engine_.start_accumulating<key_panels>(key_sums_, left, slice_in<key_panels>(use.slot), ~0U);
   }
 
