@@ -62,6 +62,8 @@ struct Feed {
   Operand values;
   NoteArray notes;
   const Range* streamed_ranges;  // For each batch item, or null.
+  const u32* held_order;  // The token in each row, if the shape gathers,
+  const u32* streamed_order;  // and in each column.
   const Work* work;
   u32 held_unit_strips;
   u32 streamed_unit_strips;
@@ -72,6 +74,7 @@ struct Feed {
 struct Output {
   Rows out;      // The sums over the values,
   Rows key_out;  // and those over the keys.
+  const u32* held_order;
   float* partials;
   const void* bias;    // One for each held row, or null.
   float* log_sum_exp;  // [batch, heads, queries], or null

@@ -56,6 +56,7 @@ struct KernelShape {
   bool dense_transposed;   // The values and the output have a row for each element of the value dim.
   bool listed;             // The sparse operand's blocks are not whole pieces, so a list locates each live pair.
   bool float_sums;         // SDDMM writes fp32.
+  bool gathers;            // Rows and columns are single tokens, in orders of the program's own.
   KernelFeatures features;
 
   constexpr bool backward() const { return step == StepKind::query_gradients || step == StepKind::key_gradients; }

@@ -80,6 +80,16 @@ struct Sheet {
   bool operator==(const Sheet&) const = default;
 };
 
+/// Row i of a program is the query `queries[i]`, and likewise for keys. Each is a permutation, or both are empty for
+/// the mask's own order. The kernels gather and scatter by them, so tensors stay as they are.
+struct TokenOrders {
+  std::vector<uint32_t> queries;
+  std::vector<uint32_t> keys;
+
+  [[nodiscard]] bool empty() const { return queries.empty() && keys.empty(); }
+  bool operator==(const TokenOrders&) const = default;
+};
+
 /// How one operation runs under a mask, for one problem on one GPU.
 struct Program {
   Operation operation = Operation::attention;
@@ -93,6 +103,7 @@ struct Program {
   std::vector<Sheet> sheets;  ///< Pools with equal planes share one.
   /// The sheet of each pool of the mask, in batch, head order. A mask with one head has one pool for each batch item.
   std::vector<uint32_t> sheet_of_pool;
+  TokenOrders tokens{};  ///< Only attention and its backward pass may have them.
   bool operator==(const Program&) const = default;
 };
 

@@ -19,7 +19,11 @@ struct Use {
   __forceinline__ Place place(u32 strip) const {
     return {ptx::load_shared_32(side + shape.places_offset() + strip * sizeof(Place))};
   }
-  __forceinline__ void wait() const { ptx::barrier_wait(landed, parity); }
+  __forceinline__ void wait() const {
+    ptx::barrier_wait(landed, parity);
+    // `wgmma` reads through the async proxy. Loaders that gather do not wait for their copies, so they cannot fence them.
+    if constexpr (shape.gathers && shape.cores == Cores::tile) ptx::fence_async_proxy();
+  }
   __forceinline__ void release() const { ptx::barrier_arrive(slot_free); }
 };
 

@@ -26,6 +26,11 @@ struct Panels {
   }
 };
 
+/// The token in a row or a column of the program.
+__forceinline__ u32 token_at(const u32* order, u32 strip, u32 row) {
+  return shape.gathers ? __ldg(order + (strip * 16 + row)) : strip * 16 + row;
+}
+
 constexpr u32 strip_bytes = 16 * panel_row_bytes;
 
 constexpr Panels held_panels{0, shape.rows, shape.head_dim};

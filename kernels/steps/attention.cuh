@@ -118,7 +118,7 @@ class AttentionJob {
     const Output& output = parameters_.output;
     const float sum = quad_sum(softmax.sum[half]);
     const u32 row = fragment_row(ptx::lane(), 2 * half);
-    const u32 query = destination.place.strip() * 16 + row;
+    const u32 query = token_at(output.held_order, destination.place.strip(), row);
     const bool leads = ptx::lane() % 4 == 0;
     if (destination.partial != no_partial) {
       const Partial partial(output, origin.first_partial + destination.partial);

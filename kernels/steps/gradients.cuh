@@ -217,9 +217,9 @@ class GradientJob {
     const u32 lane = ptx::lane();
     const Origin origin = entries.origin();
     const Place held = options_.held[row / 2];
-    peak.key = use.place(peak.key / 16).strip() * 16 + peak.key % 16 + fragment_column(lane, 0);
+    peak.key = token_at(parameters_.feed.streamed_order, use.place(peak.key / 16).strip(), peak.key % 16 + fragment_column(lane, 0));
     peak_of(parameters_.query_pass,
-            {origin.item, origin.first_head + held.head(), held.strip() * 16 + fragment_row(lane, 2 * row)}) = peak;
+            {origin.item, origin.first_head + held.head(), token_at(parameters_.feed.held_order, held.strip(), fragment_row(lane, 2 * row))}) = peak;
   }
 
   __forceinline__ void finish_query(const Origin& origin, StripResult& result, int row) {
@@ -235,7 +235,7 @@ class GradientJob {
       return;
     }
     const QueryFinish end(parameters_.output, parameters_.options, parameters_.query_pass,
-                          {origin.item, origin.first_head + place.head(), place.strip() * 16 + within}, sums, may_peak_,
+                          {origin.item, origin.first_head + place.head(), token_at(parameters_.feed.held_order, place.strip(), within)}, sums, may_peak_,
                           lane % 4 == 0 && origin.first_element == 0);
     result.finish[row % 2] = end.finish;
     if (!may_peak_) return;

@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
   const u32 element = (blockIdx.x % blocks_per_strip * merge_threads + threadIdx.x) * 4;
   const u32 row = element / shape.sums();
   const u32 column = element % shape.sums();
-  const u32 token = merge.strip * 16 + row;
+  const u32 token = token_at(output.held_order, merge.strip, row % 16);
   ptx::wait_for_prior_launch();
   if (row >= 16 || token >= output.held_tokens) return;
 
@@ -57,8 +57,8 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
     finish = finish_softmax(output, parameters.options, held, reference, sum, first == 0);
   } else if constexpr (shape.step == StepKind::query_gradients) {
     const QueryPass& pass = parameters.query_pass;
-    const Notes& notes = pass.estimates.at(merge.item, merge.head, merge.strip);
-    const QuerySums query{notes.offsets[Notes::index(row)], notes.centres[Notes::index(row)], sum, reference};
+    const Notes& notes = pass.estimates.at(merge.item, merge.head, token / 16);
+    const QuerySums query{notes.offsets[Notes::index(token % 16)], notes.centres[Notes::index(token % 16)], sum, reference};
     const QueryFinish end(output, parameters.options, pass, held, query, true, first == 0);
     end.add_peak(sums[0], sums[1], first);
     end.add_peak(sums[2], sums[3], first + 2);

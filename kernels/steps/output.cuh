@@ -104,7 +104,7 @@ __forceinline__ void store_four(char* to, float4 four) {
 
 /// Each lane writes eight neighbouring outputs at a time, or the four that the scalar engine gives it.
 template <int count>
-__forceinline__ void store_rows(const Rows& out, const Origin& origin, const StripResult& result,
+__forceinline__ void store_rows(const Rows& out, const u32* order, const Origin& origin, const StripResult& result,
                                 const float (&sums)[count]) {
   constexpr int lane_columns = shape.cores == Cores::scalar ? 4 : 8;
   const u32 lane = ptx::lane();
@@ -112,7 +112,7 @@ __forceinline__ void store_rows(const Rows& out, const Origin& origin, const Str
   const u32 column = origin.first_element + lane % 4 * lane_columns;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const u32 row = place.strip() * 16 + fragment_row(lane, 2 * half);
+    const u32 row = token_at(order, place.strip(), fragment_row(lane, 2 * half));
     const int columns_left = row < out.tokens ? out.dim - column : 0;
     char* to = out.at(origin.item, origin.first_head + place.head(), row) + column * element_bytes;
 #pragma unroll
@@ -169,7 +169,7 @@ __forceinline__ void store_job(const Output& output, const Rows& out, const Orig
     if (const u32 partial = results[strip].destination.partial; partial != no_partial) {
       Partial(output, origin.first_partial + partial).store(sums[strip], first_column);
     } else if constexpr (!shape.dense_transposed) {
-      store_rows(out, origin, results[strip], sums[strip]);
+      store_rows(out, output.held_order, origin, results[strip], sums[strip]);
     }
   }
   if constexpr (shape.dense_transposed) store_transposed(out, origin, results, sums);

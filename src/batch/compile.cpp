@@ -5,9 +5,9 @@
 #include "io/container.hpp"
 #include "io/file.hpp"
 #include "mask/stored.hpp"
+#include "reorder/compile.hpp"
 #include "report/summary.hpp"
 #include "schedule/check.hpp"
-#include "schedule/workload.hpp"
 #include "support/embedded.hpp"
 #include "support/parallel.hpp"
 #include "target/configs.hpp"
@@ -42,19 +42,18 @@ struct BatchCompiler::Work {
   ScheduleFile wanted;  ///< With no programs.
   std::optional<ScheduleFile> existing;
   std::filesystem::path source;  ///< Of the pattern.
-  Goal goal;
-  Mask held;  ///< The mask as the operation's consumers hold it.
+  Workload workload;
 
   [[nodiscard]] Compiled compile(const BatchOptions& options) const {
     return about_file(source, [&] {
-      return compile_program(held, goal, {.kind = options.order, .seed = options.seed, .table = &options.table});
+      return compile_workload(workload, {.kind = options.order, .seed = options.seed, .table = &options.table});
     });
   }
 
   [[nodiscard]] bool same_mask() const { return existing && existing->mask == wanted.mask; }
 
   [[nodiscard]] Outcome report(const std::string& status, const StoredProgram& stored) const {
-    const Figures figures = count_figures(held, stored.program);
+    const Figures figures = count_figures(workload.mask_of(stored.program), stored.program);
     const Receipt receipt = stored.receipt.value_or(Receipt{});
     Outcome outcome{.summary = concat(status, " ", path.string(), ": ", one_line_summary(stored.program, figures)),
                     .fields = {{"status", status}, {"schedule", path.string()}}};
@@ -76,19 +75,18 @@ BatchCompiler::BatchCompiler(const BatchOptions& options, CompileMode mode)
 Outcome BatchCompiler::compile(const Input& input, Operation operation) {
   ++attempted_;
   const Pattern pattern = load_pattern(input.path, options_->pattern);
-  const Goal goal =
-      about_file(input.path, [&] { return make_goal(operation, pattern.problem, pattern.mask.shape(), target_); });
   Work work{.name = input.name,
             .path = output_.schedule_path(input.name),
             .pattern = pattern,
             .existing = output_.read(input.name),
             .source = input.path,
-            .goal = goal,
-            .held = about_file(input.path, [&] { return held_rows_mask(operation, goal.problem, pattern.mask); })};
+            .workload = about_file(input.path, [&] {
+              return Workload(operation, pattern.mask, pattern.cell_tokens, pattern.problem, target_);
+            })};
   // Not in the list above: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
   work.wanted = {.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens};
   const StoredProgram* stored =
-      work.same_mask() ? find_program(*work.existing, operation, target_.name, work.goal.problem) : nullptr;
+      work.same_mask() ? find_program(*work.existing, operation, target_.name, work.workload.goal.problem) : nullptr;
 
   Outcome outcome;
   if (mode_ == CompileMode::check) {
@@ -116,7 +114,7 @@ bool BatchCompiler::needs_no_compiling(const StoredProgram& stored) const {
 
 Outcome BatchCompiler::keep(Work& work, const StoredProgram& stored) {
   const Program& program = stored.program;
-  about_file(work.path, [&] { check_program(work.held, program); });
+  about_file(work.path, [&] { check_program(work.workload.mask_of(program), program); });
   const int smem_bytes = kernel_shape(program.operation, program.recipe.kernel, program.problem).smem_bytes();
   if (smem_bytes > target_.smem_bytes) {
     refuse(work.path.string(), " holds a tuned program that takes ", smem_bytes, " bytes of shared memory, which is ",
@@ -132,7 +130,7 @@ Outcome BatchCompiler::verify(const Work& work, const StoredProgram* stored) con
   if (work.existing->cell_tokens != work.wanted.cell_tokens) return stale(work.path, "its cells have another size");
   if (stored == nullptr) return stale(work.path, concat("it has no program for this problem on the ", target_.name));
   if (needs_no_compiling(*stored)) {
-    about_file(work.path, [&] { check_program(work.held, stored->program); });
+    about_file(work.path, [&] { check_program(work.workload.mask_of(stored->program), stored->program); });
   } else {
     const Compiled compiled = work.compile(*options_);
     if (compiled.program != stored->program) return stale(work.path, "these options give another program");

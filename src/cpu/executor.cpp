@@ -134,7 +134,8 @@ class Executor {
   void store(Partial& rows, int64_t item, int64_t head, int64_t strip, int64_t first_element) const {
     const Tensor out = slice(operands_.out, first_element, shape_.value_dim);
     const Axes& shape = out.shape;
-    for (int64_t row = 0, token = strip * piece_tokens; row < piece_tokens && token < shape[2]; ++row, ++token) {
+    for (int64_t row = 0; row < piece_tokens && strip * piece_tokens + row < shape[2]; ++row) {
+      const int64_t token = token_at(records_.held_order, strip, row);
       const AttentionOptions& options = operands_.options;
       if (options.sink_logits != nullptr && !is_padding(options.query_ranges, item, token)) {
         rows.raise(row, options.sink_logits[head]);

@@ -17,9 +17,14 @@ auto row_of(Rows& rows, int64_t row) {
   return std::span(&rows(row, 0), rows.cols());
 }
 
+inline int64_t token_at(std::span<const uint32_t> order, int64_t strip, int64_t row) {
+  return order.empty() ? strip * piece_tokens + row : order[strip * piece_tokens + row];
+}
+
 /// The token in a row of a slot.
 inline int64_t token_at(std::span<const SlotStrip> strips, int64_t row) {
-  return int64_t{strips[row / piece_tokens].place.strip()} * piece_tokens + row % piece_tokens;
+  const SlotStrip& strip = strips[row / piece_tokens];
+  return token_at(strip.order, strip.place.strip(), row % piece_tokens);
 }
 
 /// What a loader would put in a slot: zeros for tokens outside the tensor or the item's range, if there are `ranges`.

@@ -70,10 +70,10 @@ std::string config_header(const KernelVariant& variant) {
   header += concat("constexpr int element_bytes = ", element_bytes(variant.dtype), ";\n");
   header += concat("#define ZIGGS_STEP ", static_cast<int>(shape.step), "\n");
   header += concat("constexpr KernelShape shape{StepKind{ZIGGS_STEP}, Cores{", static_cast<int>(shape.cores), "}");
-  for (const int value : std::initializer_list<int>{shape.consumers, shape.warps, shape.rows, shape.keys, shape.slots,
-                                                    shape.head_dim, shape.value_dim, shape.width, shape.element_bytes,
-                                                    shape.sparse_transposed, shape.dense_transposed, shape.listed,
-                                                    shape.float_sums, padding, soft_cap, alibi, sinks, dropout}) {
+  for (const int value : std::initializer_list<int>{
+           shape.consumers, shape.warps, shape.rows, shape.keys, shape.slots, shape.head_dim, shape.value_dim,
+           shape.width, shape.element_bytes, shape.sparse_transposed, shape.dense_transposed, shape.listed,
+           shape.float_sums, shape.gathers, padding, soft_cap, alibi, sinks, dropout}) {
     header += concat(", ", value);
   }
   header += "};\n";

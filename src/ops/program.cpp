@@ -106,7 +106,9 @@ GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Pro
       copy_(device, variant_, "copy_elements"),
       finish_(device, variant_, shape_.step == StepKind::sddmm ? "narrow_sums" : "merge_partials"),
       token_masks_(DeviceBuffer::holding(device, records.token_masks)),
-      listed_pairs_(DeviceBuffer::holding(device, records.listed_pairs)) {
+      listed_pairs_(DeviceBuffer::holding(device, records.listed_pairs)),
+      held_order_(DeviceBuffer::holding(device, records.held_order)),
+      streamed_order_(DeviceBuffer::holding(device, records.streamed_order)) {
   Launch launch = build_launch(records, program, workload);
   blocks_ = launch.blocks;
   partial_bytes_ = size_t{launch.partials} * partial_floats(shape_) * sizeof(float);
@@ -178,10 +180,12 @@ void GpuProgram::run(const Operands& operands, Workspace workspace, Stream strea
 }
 
 Feed GpuProgram::feed(const Tensors& tensors) const {
-  Feed feed{.work = work_.data<Work>(),
+  Feed feed{.held_order = held_order_.data<u32>(),
+            .streamed_order = streamed_order_.data<u32>(),
+            .work = work_.data<Work>(),
             .held_unit_strips = static_cast<u32>(recipe_.row_tokens() / piece_tokens),
             .streamed_unit_strips = static_cast<u32>(recipe_.column_tokens() / piece_tokens),
-            .use_tensor_maps = variant_.hopper};
+            .use_tensor_maps = variant_.hopper && !shape_.gathers};
   const auto describe = [&](Operand& operand, const ConstTensor& tensor, int box_rows,
                             int box_bytes = panel_row_bytes) {
     if (tensor.elements() == 0) return;
@@ -230,6 +234,7 @@ void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Str
   ProgramParameters all = parameters(operands, tensors);
   all.output = {.out = rows_of(tensors.out),
                 .key_out = rows_of(tensors.key_out),
+                .held_order = all.feed.held_order,
                 .partials = scratch.partials,
                 .bias = operands.bias,
                 .log_sum_exp = operands.log_sum_exp,

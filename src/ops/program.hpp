@@ -55,6 +55,8 @@ class GpuProgram {
   std::vector<std::shared_ptr<const std::byte>> pages_;  ///< Of each sheet. Plans share those of equal heads.
   DeviceBuffer token_masks_;
   DeviceBuffer listed_pairs_;
+  DeviceBuffer held_order_;
+  DeviceBuffer streamed_order_;
   DeviceBuffer work_;
   DeviceBuffer merges_;
   DeviceBuffer dead_pieces_;

@@ -4,6 +4,7 @@
 #include "mask/settings.hpp"
 #include "mask/stored.hpp"
 #include "python/handle.hpp"
+#include "reorder/compile.hpp"
 #include "report/names.hpp"
 #include "report/summary.hpp"
 #include "schedule/file.hpp"
@@ -94,10 +95,10 @@ ffi::Tensor improve(ffi::TensorView handle, bool tuned, const std::string& opera
     const auto workload = std::make_shared<const Workload>(pass, schedule.mask, schedule.cell_tokens,
                                                            parse_problem(sizes, schedule.mask.shape()), site.target);
     const Ordering ordering{OrderKind::learned, seed};
-    const Program made = tuned ? tune(workload->mask, workload->goal, ordering,
-                                      site.card ? site.card->set_up(workload) : nullptr, [](const std::string&) {})
-                                     .program
-                               : compile_program(workload->mask, workload->goal, ordering).program;
+    const Program made =
+        tuned ? tune(*workload, ordering, site.card ? site.card->set_up(workload) : nullptr, [](const std::string&) {})
+                    .program
+              : compile_workload(*workload, ordering).program;
     const auto rival = std::ranges::find_if(schedule.programs, [&](const Program& old) {
       return old.operation == made.operation && old.gpu == made.gpu && old.problem == made.problem;
     });

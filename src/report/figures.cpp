@@ -125,6 +125,7 @@ JsonFields json_fields(const Mask& mask, int64_t cell_tokens, const Program& pro
       {"kernel", describe(program.recipe.kernel)},
       {"smem_bytes", kernel_shape(program.operation, program.recipe.kernel, program.problem).smem_bytes()},
       {"order", name_of(program.order)},
+      {"reordered", !program.tokens.empty()},
       {"groups", figures.groups},
       {"loaded_bytes", figures.traffic.loaded_bytes},
       {"unshared_bytes", figures.traffic.unshared_bytes},

@@ -62,15 +62,16 @@ std::string describe_dense(const Program& program, const Figures& figures) {
 
 std::vector<Fact> program_facts(const Program& program, const Figures& figures) {
   const Recipe& recipe = program.recipe;
-  return {{"time", concat(describe_time(program), program.source == Source::compiled ? ", not tuned" : ", tuned")},
-          {"kernel", describe_kernel(program)},
-          {"groups", concat(format_count(figures.groups), ", by ", recipe.by_similarity ? "similarity" : "position",
-                            ", in units of ", recipe.unit, " tokens",
-                            recipe.pooled_heads > 1 ? concat(" across ", recipe.pooled_heads, " heads") : "", ", in ",
-                            name_of(program.order), " order")},
-          {"loaded", concat(describe_traffic(figures.traffic), "; ", format_bytes(figures.traffic.compulsory_bytes),
-                            " is compulsory")},
-          {"metadata", format_bytes(figures.metadata_bytes)}};
+  return {
+      {"time", concat(describe_time(program), program.source == Source::compiled ? ", not tuned" : ", tuned")},
+      {"kernel", describe_kernel(program)},
+      {"groups",
+       concat(format_count(figures.groups), ", by ", recipe.by_similarity ? "similarity" : "position", ", in units of ",
+              recipe.unit, " tokens", recipe.pooled_heads > 1 ? concat(" across ", recipe.pooled_heads, " heads") : "",
+              ", in ", name_of(program.order), " order", program.tokens.empty() ? "" : ", with the tokens reordered")},
+      {"loaded", concat(describe_traffic(figures.traffic), "; ", format_bytes(figures.traffic.compulsory_bytes),
+                        " is compulsory")},
+      {"metadata", format_bytes(figures.metadata_bytes)}};
 }
 
 std::string one_line_summary(const Program& program, const Figures& figures) {

@@ -65,7 +65,7 @@ class SheetCoverage {
     }
     for (const ReplayedStep& step : job.steps) {
       for (int piece = 0; piece < records.shape.key_pieces(); ++piece) {
-        const auto [place, kept] = task.loads[step.load][piece];
+        const auto [place, kept, order] = task.loads[step.load][piece];
         add_piece(strips_[at], place.head() * records.streamed_head_strips + place.strip(), kept,
                   read_piece(records.shape, records.token_masks, step.entry, strip, piece));
       }

@@ -173,14 +173,4 @@ Compiled compile_program(const Mask& mask, const Goal& goal, const Ordering& ord
   return compile_recipe(mask, goal, recipe, sweeps ? Ordering{.kind = OrderKind::row_major} : ordering);
 }
 
-Schedule compile(const Mask& mask, const Problem& problem, const CompileOptions& options) {
-  Schedule schedule{.mask = mask, .cell_tokens = options.cell_tokens, .programs = {}};
-  for (const Operation pass : passes_of(options.operation)) {
-    const Goal goal = make_goal(pass, problem, mask.shape(), find_target(options.gpu, options.smem_bytes));
-    const Mask held = held_rows_mask(pass, goal.problem, mask);
-    schedule.programs.push_back(compile_program(held, goal, {.kind = options.order, .seed = options.seed}).program);
-  }
-  return schedule;
-}
-
 }  // namespace ziggs

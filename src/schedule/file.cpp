@@ -177,6 +177,11 @@ std::string encode_program(const Program& program) {
   put_list(out, program.sheets,
            [&](const Sheet& sheet) { put_list(out, sheet.tasks, [&](const Task& task) { put_task(out, task); }); });
   put_list(out, program.sheet_of_pool, [&](uint32_t sheet) { out.put(sheet); });
+  if (program.tokens.empty()) return out.bytes();
+  for (const std::vector<uint32_t>* order : {&program.tokens.queries, &program.tokens.keys}) {
+    Deltas tokens;
+    put_list(out, *order, [&](uint32_t token) { tokens.put(out, token); });
+  }
   return out.bytes();
 }
 
@@ -199,15 +204,21 @@ Program get_program(ByteReader& in) {
   const Operation operation = get_enum(in, Operation::backward_keys);
   Problem problem = get_problem(in);
   if (operation == Operation::backward_keys) problem.streamed_heads = get_int(in);
-  return {.operation = operation,
-          .problem = problem,
-          .gpu = get_gpu(in),
-          .recipe = get_recipe(in),
-          .order = get_enum(in, OrderKind::learned),
-          .source = get_enum(in, Source::measured),
-          .microseconds = get_microseconds(in),
-          .sheets = get_list(in, [&] { return Sheet{get_list(in, [&] { return get_task(in); })}; }),
-          .sheet_of_pool = get_list(in, [&] { return get_u32(in); })};
+  Program program{.operation = operation,
+                  .problem = problem,
+                  .gpu = get_gpu(in),
+                  .recipe = get_recipe(in),
+                  .order = get_enum(in, OrderKind::learned),
+                  .source = get_enum(in, Source::measured),
+                  .microseconds = get_microseconds(in),
+                  .sheets = get_list(in, [&] { return Sheet{get_list(in, [&] { return get_task(in); })}; }),
+                  .sheet_of_pool = get_list(in, [&] { return get_u32(in); })};
+  if (in.at_end()) return program;
+  for (std::vector<uint32_t>* order : {&program.tokens.queries, &program.tokens.keys}) {
+    Deltas tokens;
+    *order = get_list(in, [&] { return tokens.get(in); });
+  }
+  return program;
 }
 
 std::string encode_receipt(const Receipt& receipt) {

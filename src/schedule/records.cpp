@@ -360,7 +360,18 @@ Records build(const Mask& mask, const Program& program, AttentionFeatures featur
 }  // namespace
 
 Records build_records(const Workload& workload, const Program& program) {
-  return build(workload.mask, program, workload.goal.problem.features, workload.blocks ? &workload : nullptr);
+  Records records =
+      build(workload.mask_of(program), program, workload.goal.problem.features, workload.blocks ? &workload : nullptr);
+  if (program.tokens.empty()) return records;
+  const bool holds_keys = program.operation == Operation::backward_keys;
+  records.shape.gathers = true;
+  records.held_order = holds_keys ? program.tokens.keys : program.tokens.queries;
+  records.streamed_order = holds_keys ? program.tokens.queries : program.tokens.keys;
+  for (std::vector<uint32_t>* order : {&records.held_order, &records.streamed_order}) {
+    const auto tokens = static_cast<uint32_t>(order->size());
+    order->resize(size_t{note_strips(tokens)} * piece_tokens, tokens);
+  }
+  return records;
 }
 
 Records build_records(const Mask& mask, const Program& program) { return build(mask, program, {}, nullptr); }

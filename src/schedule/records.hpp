@@ -31,6 +31,9 @@ struct Records {
   bool has_tile_lists = false;
   std::vector<uint32_t> listed_pairs;
   std::vector<SheetRecords> sheets;
+  /// If the shape gathers: the token in each row and each column of a head, and then the length, as padding.
+  std::vector<uint32_t> held_order;
+  std::vector<uint32_t> streamed_order;
 };
 
 /// Throws InputError if a field of the program is out of range. `check_program` finds the deeper faults.

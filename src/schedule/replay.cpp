@@ -64,6 +64,7 @@ class TaskReader {
     for (size_t strip = 0; strip < strips.size(); ++strip) {
       const auto first = at<Place>(record.list_offset(), strip / unit);
       strips[strip].place = Place::at(first.head(), first.strip() + strip % unit);
+      strips[strip].order = record.held() ? records_.held_order : records_.streamed_order;
       if (record.dirty()) strips[strip].kept = at<uint16_t>(kept_keys, strip);
     }
     require(record.held() ? std::ssize(strips) <= int64_t{shape_.jobs_per_slot()} * shape_.strips()

@@ -11,6 +11,7 @@ namespace ziggs {
 struct SlotStrip {
   Place place{};
   uint16_t kept = UINT16_MAX;
+  std::span<const uint32_t> order{};  ///< The records' for this kind of load.
 };
 
 struct ReplayedStep {

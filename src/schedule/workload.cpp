@@ -1,7 +1,9 @@
 #include "schedule/workload.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "schedule/gather.hpp"
 #include "schedule/pools.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"
@@ -11,6 +13,11 @@ namespace ziggs {
 namespace {
 
 constexpr int64_t largest_unit = 128;
+
+bool is_permutation(std::vector<uint32_t> order, int64_t tokens) {
+  std::ranges::sort(order);
+  return std::ssize(order) == tokens && order.back() == tokens - 1 && std::ranges::adjacent_find(order) == order.end();
+}
 
 /// Lays each `group` of neighbouring heads side by side, as one head.
 Mask join_heads(const Mask& mask, int64_t group) {
@@ -45,6 +52,15 @@ Mask join_heads(const Mask& mask, int64_t group) {
 Mask held_rows_mask(Operation operation, const Problem& problem, const Mask& mask) {
   if (operation != Operation::spmm_transposed && operation != Operation::backward_keys) return mask;
   return problem.streamed_heads > 1 ? join_heads(mask.transposed(), problem.streamed_heads) : mask.transposed();
+}
+
+Mask held_rows_mask(const Program& program, const Mask& mask) {
+  if (program.tokens.empty()) return held_rows_mask(program.operation, program.problem, mask);
+  const bool fits = is_attention(program.operation) && is_permutation(program.tokens.queries, mask.shape().queries) &&
+                    is_permutation(program.tokens.keys, mask.shape().keys);
+  const std::optional<Mask> gathered = fits ? gather_tokens(mask, program.tokens) : std::nullopt;
+  if (!gathered) refuse("the program is malformed: its orders of the tokens do not fit its mask.");
+  return held_rows_mask(program.operation, program.problem, *gathered);
 }
 
 std::vector<Operation> passes_of(Operation operation) {

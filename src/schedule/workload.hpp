@@ -11,9 +11,8 @@ namespace ziggs {
 /// The mask whose rows the operation's consumers hold. The scheduler, the records and the checker see only this one.
 /// For `backward_keys`, the queries of the streamed heads lie side by side, each head's padded to whole units.
 Mask held_rows_mask(Operation operation, const Problem& problem, const Mask& mask);
-inline Mask held_rows_mask(const Program& program, const Mask& mask) {
-  return held_rows_mask(program.operation, program.problem, mask);
-}
+/// The same, under the program's orders of the tokens. Throws InputError if they do not fit the mask.
+Mask held_rows_mask(const Program& program, const Mask& mask);
 
 /// The operations that run in turn when a user asks for one.
 std::vector<Operation> passes_of(Operation operation);
@@ -32,6 +31,10 @@ struct Workload {
   Mask mask;                          ///< As `held_rows_mask` gives it.
   std::optional<BlockLayout> blocks;  ///< Of the user's mask. Attention has none.
 
+  /// What a program's tasks cover.
+  [[nodiscard]] Mask mask_of(const Program& program) const {
+    return program.tokens.empty() ? mask : held_rows_mask(program, user_mask);
+  }
   [[nodiscard]] bool transposed() const { return goal.operation == Operation::spmm_transposed; }
   /// Where a pair of `mask` lies, in elements from its plane's first block.
   [[nodiscard]] int64_t sparse_offset(int64_t plane, int64_t row, int64_t column) const;

@@ -125,6 +125,7 @@ KernelShape kernel_shape(Operation operation, const KernelConfig& config, const 
           .dense_transposed = operation == Operation::linear && !is_scalar,
           .listed = !is_attention(operation) && (block % 16 != 0 || (is_scalar && !fp32)),
           .float_sums = step == StepKind::sddmm && (fp32 || problem.head_dim > config.width),
+          .gathers = false,
           .features = {padding, soft_cap, alibi, sinks && step != StepKind::key_gradients, dropout}};
 }
 

@@ -38,7 +38,7 @@ std::string journal_name(const RecordKey& key) {
 }
 
 Yardsticks yardsticks_of(const Pattern& pattern, const Workload& workload, const Program& program) {
-  const Figures figures = count_figures(workload.mask, program);
+  const Figures figures = count_figures(workload.mask_of(program), program);
   // A linear layer's mask is of its weights, and its tokens are the value dim.
   const int64_t item_tokens =
       program.operation == Operation::linear ? program.problem.value_dim : pattern.mask.shape().queries;
@@ -140,7 +140,7 @@ std::optional<TuningRecord> BatchTuner::standing_record(const Work& work) const 
         stored->program.microseconds != record.result.microseconds) {
       return std::nullopt;
     }
-    check_program(work.workload->mask, stored->program);
+    check_program(work.workload->mask_of(stored->program), stored->program);
     return record;
   } catch (const InputError&) {
     return std::nullopt;
@@ -153,7 +153,7 @@ TuningRecord BatchTuner::search_and_store(Work& work) {
   const SearchOptions search{.spent = tuning_.budget_s ? start_budget(*tuning_.budget_s) : nullptr,
                              .journal = journal ? &*journal : nullptr};
   Tuned tuned = about_file(work.input.path, [&] {
-    return ziggs::tune(work.workload->mask, work.workload->goal, {options_->order, options_->seed, &options_->table},
+    return ziggs::tune(*work.workload, {options_->order, options_->seed, &options_->table},
                        site_.card ? site_.card->set_up(work.workload) : nullptr, progress_, search);
   });
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <deque>
-#include <numeric>
 
+#include "reorder/compile.hpp"
 #include "report/names.hpp"
-#include "schedule/columns.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
+#include "ziggs/reorder.hpp"
 
 namespace ziggs {
 namespace {
@@ -18,11 +18,8 @@ constexpr size_t modelled_recipes = 6;
 /// The model is least sure between kernels, so each within this factor of the best has a place.
 constexpr double kernel_margin = 2;
 
-/// Whether most keys of a live piece are dead. The scalar engine skips those, which the model does not see.
-bool is_scattered(const Mask& mask) {
-  const std::vector<int64_t> pieces = live_pieces(mask);
-  return mask.live_pairs() <= std::reduce(pieces.begin(), pieces.end()) * piece_tokens * piece_tokens / 3;
-}
+/// Whether most pairs of a live piece are dead. The scalar engine skips dead keys, which the model does not see.
+bool is_scattered(const Mask& mask) { return tile_fill(mask) < 1.0 / 3; }
 
 std::vector<Recipe> shortlist(const std::vector<RankedRecipe>& ranked, size_t most, bool scattered) {
   std::vector<Recipe> recipes;
@@ -43,14 +40,21 @@ std::string candidate_name(const Recipe& recipe, OrderKind order) {
 
 }  // namespace
 
-Tuned tune(const Mask& mask, const Goal& goal, const Ordering& ordering, const TrialMaker& make_trial,
-           const Progress& progress, const SearchOptions& options) {
+Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker& make_trial, const Progress& progress,
+           const SearchOptions& options) {
+  struct Choice {
+    const Reordered* tokens;
+    Recipe recipe;
+  };
+  const Goal& goal = workload.goal;
   std::deque<Compiled> compiled;  // One for each candidate. A deque keeps them in place.
-  const auto candidate = [&](const Recipe& recipe, const Ordering& how) {
+  const auto candidate = [&](const Choice& choice, const Ordering& how) {
     Compiled& result = compiled.emplace_back();
     return Candidate{
-        candidate_name(recipe, how.kind), [&, recipe, how, result = &result] {
-          *result = compile_recipe(mask, goal, recipe, how);
+        candidate_name(choice.recipe, how.kind) + (choice.tokens->tokens.empty() ? "" : ", reordered"),
+        [&, choice, how, result = &result] {
+          *result = compile_recipe(choice.tokens->held, goal, choice.recipe, how);
+          result->program.tokens = choice.tokens->tokens;
           return Prepared{result->program.microseconds, make_trial ? make_trial(result->program) : nullptr};
         }};
   };
@@ -59,23 +63,33 @@ Tuned tune(const Mask& mask, const Goal& goal, const Ordering& ordering, const T
   Ordering quick = ordering;
   if (ordering.kind == OrderKind::learned) quick.kind = OrderKind::greedy;
   progress("ranking recipes");
-  const std::vector<RankedRecipe> ranked = rank_recipes(mask, goal, quick.kind, true);
-  std::vector<Recipe> recipes;  // One for each candidate.
+  const Reordered given{{}, workload.mask};
+  const std::optional<Reordered> other = find_reordered(workload, ordering);
+  std::vector<Choice> choices;  // One for each candidate.
   std::vector<Candidate> candidates;
-  const auto add = [&](size_t most, const Ordering& how) {
-    for (const Recipe& recipe : shortlist(ranked, most, make_trial && is_scattered(mask)))
-      candidates.push_back(candidate(recipes.emplace_back(recipe), how));
+  const auto add = [&](const Reordered& tokens, const std::vector<RankedRecipe>& ranked, size_t most,
+                       const Ordering& how) {
+    for (const Recipe& recipe : shortlist(ranked, most, make_trial && is_scattered(tokens.held))) {
+      candidates.push_back(candidate(choices.emplace_back(Choice{&tokens, recipe}), how));
+    }
   };
-  add(make_trial ? measured_recipes : modelled_recipes, quick);
+  const size_t most = (make_trial ? measured_recipes : modelled_recipes) / (other ? 2 : 1);
+  const std::vector<RankedRecipe> ranked = rank_recipes(given.held, goal, quick.kind, true);
+  if (other) {
+    const std::vector<RankedRecipe> others = rank_recipes(other->held, goal, quick.kind, true);
+    if (make_trial || reordering_pays(others.front().modelled_us, ranked.front().modelled_us))
+      add(*other, others, most, quick);
+  }
+  add(given, ranked, most, quick);
   // Where a sparse operand streams through the L2, tasks that sweep their columns in step can beat any other order.
   // Only a card can tell.
   if (make_trial && !is_attention(goal.operation) && quick.kind == OrderKind::greedy) {
-    add(swept_recipes, {.kind = OrderKind::row_major});
+    add(given, ranked, swept_recipes, {.kind = OrderKind::row_major});
   }
 
   Search search(progress, options);
   search.add(candidates);
-  if (quick.kind != ordering.kind) search.add({candidate(recipes[search.winner()], ordering)});
+  if (quick.kind != ordering.kind) search.add({candidate(choices[search.winner()], ordering)});
   search.confirm_leaders();
 
   const size_t winner = search.winner();

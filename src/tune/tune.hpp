@@ -14,8 +14,9 @@ struct Tuned {
   bool cut_short = false;  ///< By the time budget.
 };
 
-/// Searches kernels and groupings for the fastest program. Without a `make_trial` it ranks by the cost model.
-Tuned tune(const Mask& mask, const Goal& goal, const Ordering& ordering, const TrialMaker& make_trial,
-           const Progress& progress, const SearchOptions& options = {});
+/// Searches kernels, groupings and orders of the tokens for the fastest program. Without a `make_trial` it ranks by the
+/// cost model.
+Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker& make_trial, const Progress& progress,
+           const SearchOptions& options = {});
 
 }  // namespace ziggs

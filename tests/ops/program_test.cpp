@@ -179,7 +179,7 @@ TEST_CASE("the tuner measures right candidates, and rejects a wrong one") {
                                        Operation::backward_queries, Operation::backward_keys);
   const auto workload = std::make_shared<const Workload>(operation, mask, 16, Problem{.kv_heads = 8}, card.target);
   const TrialMaker make_trial = card.set_up(workload);
-  Tuned tuned = tune(workload->mask, workload->goal, {}, make_trial, [](const std::string&) {});
+  Tuned tuned = tune(*workload, {}, make_trial, [](const std::string&) {});
   CHECK(tuned.program.source == Source::measured);
   for (const CandidateResult& result : tuned.candidates) CHECK(result.failure.empty());
 

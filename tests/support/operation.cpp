@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/elements.hpp"
 #include "cpu/executor.hpp"
@@ -21,6 +22,13 @@ HostTensor normal_like(const ConstTensor& model, uint64_t seed) {
 void poison_row(const HostTensor& tensor, int64_t item, int64_t head, int64_t token) {
   if (tensor.view.elements() > 0)
     write_row(tensor.view, item, head, token, std::vector<float>(tensor.view.shape[3], NAN));
+}
+
+std::vector<uint32_t> random_order(std::mt19937_64& random, int64_t tokens) {
+  std::vector<uint32_t> order(tokens);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  return order;
 }
 
 ConstTensor bias_model(const Workload& workload) {
@@ -161,7 +169,13 @@ Program random_program(std::mt19937_64& random, Workload& workload) {
                       .split_columns = pick(random, {2, 7, 100, 100}),
                       .by_similarity = pick(random, {0, 1}) == 1};
   const auto order = static_cast<OrderKind>(pick(random, {0, 1, 2, 2, 2, 3}));
-  Program program = compile_recipe(workload.mask, goal, recipe, {order}).program;
+  Program shuffled{.operation = goal.operation, .problem = goal.problem};
+  if (is_attention(goal.operation) && !goal.problem.features.need_positions() && random() % 3 == 0) {
+    const MaskShape& shape = workload.user_mask.shape();
+    shuffled.tokens = {random_order(random, shape.queries), random_order(random, shape.keys)};
+  }
+  Program program = compile_recipe(workload.mask_of(shuffled), goal, recipe, {order}).program;
+  program.tokens = shuffled.tokens;
   // One multiprocessor runs every task in turn, which takes the rings through many laps.
   goal.target.multiprocessors = pick(random, {1, 3, goal.target.multiprocessors});
   return program;

@@ -14,8 +14,8 @@ using Catch::Contains;
 TEST_CASE("tuning follows the card where there is one, and the model where there is none") {
   const Mask mask = mask_from({.queries = 1024, .keys = 1024},
                               [](int64_t, int64_t query, int64_t key) { return std::abs(query / 32 - key / 32) < 5; });
-  const Goal goal{Operation::attention, {.batch = 8}, find_target("h100")};
-  const Tuned modelled = tune(mask, goal, {}, nullptr, ignore);
+  const Workload workload(Operation::attention, mask, 1, {.batch = 8}, find_target("h100"));
+  const Tuned modelled = tune(workload, {}, nullptr, ignore);
   CHECK(modelled.program.source == Source::modelled);
   CHECK_NOTHROW(check_program(mask, modelled.program));
   for (const CandidateResult& result : modelled.candidates) CHECK(result.modelled_us >= modelled.program.microseconds);
@@ -24,7 +24,7 @@ TEST_CASE("tuning follows the card where there is one, and the model where there
     const double time_us = program.recipe.kernel.engine == modelled.program.recipe.kernel.engine ? 50 : 7;
     return std::make_unique<SyntheticTrial>(steady(time_us));
   };
-  const Tuned measured = tune(mask, goal, {}, prefers_the_other_engine, ignore);
+  const Tuned measured = tune(workload, {}, prefers_the_other_engine, ignore);
   CHECK(measured.program.source == Source::measured);
   CHECK(measured.program.microseconds == 7);
 }

@@ -1,0 +1,23 @@
+// Applies orders of single tokens to masks. Time grows with their pieces, and not with their pairs.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "ziggs/mask.hpp"
+#include "ziggs/program.hpp"
+
+namespace ziggs {
+
+/// Summed over the mask's own planes.
+int64_t count_pieces(const Mask& mask);
+
+/// Query i of the result is `order[i]` of the mask. Gives up on an order that scatters the mask over many more pieces,
+/// which could fill the memory.
+std::optional<Mask> gather_queries(const Mask& mask, std::span<const int64_t> order);
+
+/// The same for both axes.
+std::optional<Mask> gather_tokens(const Mask& mask, const TokenOrders& orders);
+
+}  // namespace ziggs
