@@ -38,9 +38,15 @@ void write_page(const Arguments& arguments, std::span<const TuningRecord> record
   log_info(concat("wrote ", arguments.page.string()));
 }
 
-ExitStatus tune_all(Arguments& arguments) {
+ExitStatus tune_all(Arguments& arguments, WorkerState& worker) {
   const BatchOptions& options = arguments.batch;
   const TuningSite site = choose_site(options.gpu, options.smem_bytes, find_card);
+  if (worker.restarts > 0) {
+    if (!site.card) fail("a candidate faulted or hung, and now ", site.why_modelled, ".");
+    log_warning("a candidate faulted or hung, so the search goes on in a new process.");
+  }
+  arguments.tuning.worker = &worker;
+  arguments.reporter.resume(worker.reported);
   const std::vector<Input> inputs = find_inputs(options.inputs, options.shard);
   BatchTuner tuner(options, arguments.tuning, site, [&](Text detail) { arguments.reporter.step(detail); });
   if (!site.card) {
@@ -48,13 +54,20 @@ ExitStatus tune_all(Arguments& arguments) {
   }
   ExitStatus status = ExitStatus::success;
   for (const Operation operation : options.operations) {
+    const auto tune = [&](const Input& input) {
+      return tuner.tune(input, operation, arguments.reporter.is_repeating());
+    };
     // Patterns that shared the card would disturb each other's times.
-    status = std::max(status, arguments.reporter.run(inputs, Concurrency::one_at_a_time,
-                                                     [&](const Input& input) { return tuner.tune(input, operation); }));
+    status = std::max(status, arguments.reporter.run(inputs, Concurrency::one_at_a_time, tune));
   }
   tuner.finish();
   write_page(arguments, tuner.records());
   return status;
+}
+
+ExitStatus tune_in_workers(Arguments& arguments) {
+  return static_cast<ExitStatus>(
+      supervise([&](WorkerState& worker) { return run_logged([&] { return tune_all(arguments, worker); }); }));
 }
 
 ExitStatus replay_all(Arguments& arguments) {
@@ -96,7 +109,7 @@ void define(Command& command, Arguments& arguments) {
       "  ziggs-tune patterns/ -o out --budget 10 --report out.html --price 2.50\n"
       "  ziggs-tune mask.npy --block 64 --gpu a100 --kernels\n"
       "  ziggs-tune --replay out/");
-  command.action([&] { return arguments.replay ? replay_all(arguments) : tune_all(arguments); });
+  command.action([&] { return arguments.replay ? replay_all(arguments) : tune_in_workers(arguments); });
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Driver {
   ZIGGS_IMPORT(cuDeviceGet);
   ZIGGS_IMPORT(cuDeviceGetAttribute);
   ZIGGS_IMPORT(cuDeviceGetName);
+  ZIGGS_IMPORT(cuDeviceGetPCIBusId);
   ZIGGS_IMPORT(cuDevicePrimaryCtxRetain);
   ZIGGS_IMPORT(cuEventCreate);
   ZIGGS_IMPORT(cuEventDestroy);

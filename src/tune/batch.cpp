@@ -85,7 +85,7 @@ BatchTuner::BatchTuner(const BatchOptions& options, const TuneOptions& tuning, T
       settings_(settings_digest(options, site_.target)),
       output_(options.output) {}
 
-Outcome BatchTuner::tune(const Input& input, Operation operation) {
+Outcome BatchTuner::tune(const Input& input, Operation operation, bool again) {
   attempted_ = true;
   const Pattern pattern = load_pattern(input.path, options_->pattern);
   Work work{input, pattern};
@@ -97,7 +97,7 @@ Outcome BatchTuner::tune(const Input& input, Operation operation) {
   work.purpose = {.operation = operation, .problem = work.workload->goal.problem, .gpu = site_.target.name};
   work.key = make_key(work.wanted, work.purpose, site_, settings_);
 
-  const std::optional<TuningRecord> standing = standing_record(work);
+  const std::optional<TuningRecord> standing = standing_record(work, tuning_.force && !again);
   TuningRecord record = standing ? *standing : search_and_store(work);
   record.name = input.name;
   Outcome outcome = tuning_outcome(record, tuning_.hourly_price);
@@ -124,10 +124,10 @@ void BatchTuner::finish() {
 }
 
 /// The record that is there, if it has this key, had as much time, and describes the schedule's program.
-std::optional<TuningRecord> BatchTuner::standing_record(const Work& work) const {
+std::optional<TuningRecord> BatchTuner::standing_record(const Work& work, bool forced) const {
   // Reading it first also stops a search whose result a damaged schedule would refuse.
   const std::optional<ScheduleFile> file = output_.read(work.input.name);
-  if (tuning_.force || !output_.initial_table() || !file || file->mask != work.wanted.mask ||
+  if (forced || !output_.initial_table() || !file || file->mask != work.wanted.mask ||
       file->cell_tokens != work.wanted.cell_tokens) {
     return std::nullopt;
   }
@@ -151,7 +151,8 @@ TuningRecord BatchTuner::search_and_store(Work& work) {
   std::optional<Journal> journal;
   if (site_.card) work.resumed = journal.emplace(options_->output / journal_name(work.key)).resumes();
   const SearchOptions search{.spent = tuning_.budget_s ? start_budget(*tuning_.budget_s) : nullptr,
-                             .journal = journal ? &*journal : nullptr};
+                             .journal = journal ? &*journal : nullptr,
+                             .worker = tuning_.worker};
   Tuned tuned = about_file(work.input.path, [&] {
     return ziggs::tune(*work.workload, {options_->order, options_->seed, &options_->table},
                        site_.card ? site_.card->set_up(work.workload) : nullptr, progress_, search);

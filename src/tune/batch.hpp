@@ -28,6 +28,7 @@ struct TuneOptions {
   std::optional<double> hourly_price;
   bool force = false;  ///< Tunes what is unchanged too.
   bool store_kernels = false;
+  WorkerState* worker = nullptr;
 };
 
 /// Tunes patterns into an output directory, one at a time.
@@ -37,7 +38,8 @@ class BatchTuner {
   BatchTuner(const BatchOptions& options, const TuneOptions& tuning, TuningSite site, Progress progress);
 
   /// Stores the winning program and the record, unless those that are there have this run's key.
-  Outcome tune(const Input& input, Operation operation);
+  /// `again` says that an earlier worker of this run got past it, so that it is not forced twice.
+  Outcome tune(const Input& input, Operation operation, bool again = false);
 
   /// Writes the table.
   void finish();
@@ -47,7 +49,7 @@ class BatchTuner {
 
  private:
   struct Work;
-  [[nodiscard]] std::optional<TuningRecord> standing_record(const Work& work) const;
+  [[nodiscard]] std::optional<TuningRecord> standing_record(const Work& work, bool forced) const;
   TuningRecord search_and_store(Work& work);
 
   const BatchOptions* options_;

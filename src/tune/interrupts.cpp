@@ -18,22 +18,21 @@ void note_signal(int signal) {
 }  // namespace
 
 // Blocking the signals would not do: the driver's threads would take them.
-DeferredInterrupts::DeferredInterrupts() {
+DeferredInterrupts::DeferredInterrupts(unsigned limit_s) {
+  ::alarm(limit_s);
   struct sigaction action {};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
-  for (size_t at = 0; at < signals.size(); ++at) {
-    ::sigaction(signals[at], nullptr, &before_[at]);
-    if (before_[at].sa_handler != SIG_IGN) ::sigaction(signals[at], &action, nullptr);
+  for (size_t at = 0; at < stop_signals.size(); ++at) {
+    ::sigaction(stop_signals[at], nullptr, &before_[at]);
+    if (before_[at].sa_handler != SIG_IGN) ::sigaction(stop_signals[at], &action, nullptr);
   }
 }
 
 DeferredInterrupts::~DeferredInterrupts() {
-  for (size_t at = 0; at < signals.size(); ++at) ::sigaction(signals[at], &before_[at], nullptr);
-  if (const int signal = pending_signal.exchange(0); signal != 0) {
-    ::alarm(0);
-    std::raise(signal);
-  }
+  for (size_t at = 0; at < stop_signals.size(); ++at) ::sigaction(stop_signals[at], &before_[at], nullptr);
+  ::alarm(0);
+  if (const int signal = pending_signal.exchange(0); signal != 0) std::raise(signal);
 }
 
 }  // namespace ziggs

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <iomanip>
 #include <sstream>
@@ -35,6 +36,7 @@ void Journal::read_line(const std::string& line) {
   std::string candidate;
   if (!(words >> event >> std::quoted(candidate))) return;
   if (event == "begin") ++histories_[candidate].unfinished_turns;
+  if (event == "fault") words >> std::quoted(histories_[candidate].fault);
   if (event != "end") return;
   History& history = histories_[candidate];
   --history.unfinished_turns;
@@ -55,6 +57,11 @@ void Journal::end(const std::string& candidate, std::span<const double> samples_
   std::string line = concat("end ", std::quoted(candidate));
   for (const double sample : samples_us) line += concat(" ", std::fixed, std::setprecision(3), sample);
   append(line + "\n");
+}
+
+void Journal::fault(const std::string& candidate, std::string error) {
+  std::ranges::replace(error, '\n', ' ');
+  append(concat("fault ", std::quoted(candidate), " ", std::quoted(error), "\n"));
 }
 
 void Journal::discard() { ::unlink(path_.c_str()); }

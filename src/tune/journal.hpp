@@ -19,6 +19,7 @@ class Journal {
   struct History {
     std::vector<double> samples_us;
     int unfinished_turns = 0;
+    std::string fault;  ///< The error with which it spoiled the card, if it did.
   };
 
   /// Waits for any other run that has this file.
@@ -31,6 +32,7 @@ class Journal {
 
   void begin(const std::string& candidate);
   void end(const std::string& candidate, std::span<const double> samples_us);
+  void fault(const std::string& candidate, std::string error);
   /// Removes the file. Call it once the result is stored.
   void discard();
 

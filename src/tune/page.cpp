@@ -25,18 +25,19 @@ std::string overview(std::span<const TuningRecord> records, std::optional<double
   const auto cell = [](std::optional<double> value, std::string (*format)(double)) {
     return value ? format(*value) : "-";
   };
-  std::string rows = row("th", {"Pattern", "Operation", "GPU", "Source", "Time", "P95", "Live TFLOP/s",
-                                "Times the modelled floor", "Gain over modelled dense", "Cost of a million tokens"});
+  std::string rows =
+      row("th", {"Pattern", "Operation", "GPU", "Source", "Time", "P95", "Live TFLOP/s", "Times the modelled floor",
+                 "Gain over modelled dense", "mJ for each call", "Cost of a million tokens"});
   for (const TuningRecord& record : records) {
     const Merits merits = merits_of(record, hourly_price);
     rows += row("td", {record.name, name_of(record.result.operation), record.result.gpu, record.source_name(),
                        format_time(record.result.microseconds), cell(merits.p95_us, format_time),
                        cell(merits.live_tflops, format_number), cell(merits.times_floor, format_number),
-                       cell(merits.gain_over_dense, format_number), cell(merits.million_tokens_cost, format_cost)});
+                       cell(merits.gain_over_dense, format_number), cell(merits.call_mj, format_number),
+                       cell(merits.million_tokens_cost, format_cost)});
   }
   return concat(R"(<section class="scrolls"><table>)", rows, "</table>",
-                element("p", "Each figure in a row follows from that row's time, and so shares its source.", "note"),
-                "</section>\n");
+                element("p", "Each figure in a row shares the source of that row's time.", "note"), "</section>\n");
 }
 
 std::string comparison(const TuningRecord& record) {

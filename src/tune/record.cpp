@@ -22,6 +22,11 @@ Json encode_candidate(const CandidateResult& result) {
   if (!result.failure.empty()) entry["failure"] = result.failure;
   if (!result.samples_us.empty()) entry["samples_us"] = result.samples_us;
   if (!result.final_samples_us.empty()) entry["final_samples_us"] = result.final_samples_us;
+  const auto& [clocks, repeats, energy] = result.readings;
+  if (!clocks.mhz.empty()) entry["clocks_mhz"] = clocks.mhz;
+  if (!clocks.throttles.empty()) entry["throttles"] = clocks.throttles;
+  if (repeats != 0) entry["repeats"] = repeats;
+  if (energy) entry["energy"] = {{"call_mj", energy->call_mj}, {"watts", energy->watts}};
   return entry;
 }
 
@@ -37,13 +42,24 @@ std::vector<double> decode_times(const Json& entry, const char* key) {
   return times;
 }
 
+Readings decode_readings(const Json& entry) {
+  Readings readings{
+      .clocks = {entry.value("clocks_mhz", std::vector<double>()), entry.value("throttles", std::set<std::string>())},
+      .repeats = entry.value("repeats", 0)};
+  if (const auto energy = entry.find("energy"); energy != entry.end()) {
+    readings.energy = Energy{energy->at("call_mj"), energy->at("watts")};
+  }
+  return readings;
+}
+
 CandidateResult decode_candidate(const Json& entry, Source source) {
   CandidateResult result{.name = entry.at("name"),
                          .wave = entry.value("wave", 0),
                          .tried = entry.value("tried", true),
                          .samples_us = decode_times(entry, "samples_us"),
                          .final_samples_us = decode_times(entry, "final_samples_us"),
-                         .failure = entry.value("failure", "")};
+                         .failure = entry.value("failure", ""),
+                         .readings = decode_readings(entry)};
   if (!result.competes()) return result;
   result.modelled_us = decode_time(entry.at("modelled_us"));
   if (source == Source::measured && result.samples_us.empty())

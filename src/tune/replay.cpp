@@ -74,7 +74,12 @@ TuningRecord replay_search(TuningRecord record) {
   search.confirm_leaders();
 
   record.winner = search.winner();
-  record.candidates = search.results();
+  std::vector<CandidateResult> results = search.results();
+  // The record has only the finalists' last samples, so the search is not shown the clocks, and does not start over.
+  for (CandidateResult& result : results) {
+    result.readings = std::ranges::find(record.candidates, result.name, &CandidateResult::name)->readings;
+  }
+  record.candidates = std::move(results);
   std::ranges::move(untried, std::back_inserter(record.candidates));
   record.result.microseconds = record.candidates[record.winner].microseconds();
   record.replayed = record.result.source == Source::measured;

@@ -27,6 +27,25 @@ std::string describe_runs(const TuningRecord& record, const Merits& merits) {
                 counted(runs, record.source_name() + " sample"));
 }
 
+std::string describe_energy(const TuningRecord& record) {
+  const std::optional<Energy>& energy = record.candidates[record.winner].readings.energy;
+  if (!energy)
+    return record.replayed ? "not in the record" : "not measured: that takes NVML, and time within the budget";
+  return concat(format_number(energy->call_mj), " mJ for each call, at ", format_number(energy->watts),
+                " W for the whole board, with calls back to back");
+}
+
+std::string describe_clocks(const Readings& readings) {
+  const auto [low, high] = std::ranges::minmax(readings.clocks.mhz);
+  std::string text = concat(format_number(low), low < high ? " to " + format_number(high) : "", " MHz");
+  for (const std::string& reason : readings.clocks.throttles) {
+    text += reason == power_cap ? ", at the power cap, which is normal under load" : ", with " + reason;
+  }
+  if (readings.clocks.throttles.empty()) text += ", not throttled";
+  if (readings.repeats == 0) return text;
+  return concat(text, "; disturbed clocks made the finalists start over ", counted(readings.repeats, "time"));
+}
+
 std::string describe_search(const TuningRecord& record) {
   const int64_t tried = tried_candidates(record);
   const int64_t failed = tried - std::ranges::count_if(record.candidates, &CandidateResult::competes);
@@ -40,6 +59,9 @@ std::string describe_search(const TuningRecord& record) {
 
 Merits merits_of(const TuningRecord& record, std::optional<double> hourly_price) {
   Merits merits;
+  const auto& [clocks, repeats, energy] = record.candidates[record.winner].readings;
+  if (energy) merits.call_mj = energy->call_mj;
+  if (!clocks.mhz.empty()) merits.clock_mhz = median_of(clocks.mhz);
   const auto samples = record.candidates[record.winner].deciding_samples();
   if (samples.size() >= least_runs_for_p95) merits.p95_us = quantile(samples, 0.95);
   if (const auto& yardsticks = record.yardsticks) {
@@ -83,6 +105,10 @@ std::vector<Fact> tuning_facts(const TuningRecord& record, std::optional<double>
     facts.push_back({"cost", concat(format_cost(*merits.million_tokens_cost), " for a million tokens at ",
                                     format_cost(*hourly_price), " an hour", by_time)});
   }
+  if (record.result.source == Source::measured) facts.push_back({"energy", describe_energy(record)});
+  if (const Readings& readings = record.candidates[record.winner].readings; !readings.clocks.mhz.empty()) {
+    facts.push_back({"clock", describe_clocks(readings)});
+  }
   facts.push_back({"search", describe_search(record)});
   return facts;
 }
@@ -105,12 +131,19 @@ Outcome tuning_outcome(const TuningRecord& record, std::optional<double> hourly_
                                    {"live_tflops", merits.live_tflops},
                                    {"times_modelled_floor", merits.times_floor},
                                    {"gain_over_modelled_dense", merits.gain_over_dense},
-                                   {"million_tokens_cost", merits.million_tokens_cost}}) {
+                                   {"million_tokens_cost", merits.million_tokens_cost},
+                                   {"call_mj", merits.call_mj},
+                                   {"clock_mhz", merits.clock_mhz}}) {
     if (value) outcome.fields.emplace_back(key, *value);
   }
   for (const CandidateResult& candidate : record.candidates) {
     if (candidate.failure.empty()) continue;
     outcome.warnings.push_back(concat("skipped '", candidate.name, "': ", candidate.failure));
+  }
+  if (had_disturbed_clocks(record.candidates)) {
+    outcome.warnings.emplace_back(
+        "the card slowed down, or its clock differed between the finalists, so the time and the winner are in doubt. "
+        "Use --force once it is cool and idle.");
   }
   return outcome;
 }

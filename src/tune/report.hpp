@@ -11,13 +11,15 @@
 
 namespace ziggs {
 
-/// What follows from the winner's time. Each is absent if the record does not hold enough for it.
+/// What follows from the winner's time and readings. Each is absent if the record does not hold enough for it.
 struct Merits {
   std::optional<double> p95_us;
   std::optional<double> live_tflops;
   std::optional<double> times_floor;
   std::optional<double> gain_over_dense;
   std::optional<double> million_tokens_cost;
+  std::optional<double> call_mj;
+  std::optional<double> clock_mhz;
 };
 
 Merits merits_of(const TuningRecord& record, std::optional<double> hourly_price);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -19,6 +20,9 @@ namespace {
 
 constexpr size_t finalists = 4;
 constexpr int forgiven_deaths = 1;
+constexpr int most_repeats = 2;
+/// A turn of five runs may be a hundred times slower than the model says.
+constexpr double patience_in_modelled_runs = 500;
 // How much of a budget may be spent when more of each kind of work starts. The rest is for the finalists.
 constexpr double preparing_share = 0.6;
 constexpr double screening_share = 0.8;
@@ -31,6 +35,22 @@ std::vector<double> checked_times(std::vector<double> times) {
   }
   return times;
 }
+
+/// While it lives, a worker that ends is replaced. The journal has the turn by then, so that cannot go on for ever.
+class OnCard {
+ public:
+  explicit OnCard(WorkerState* worker) : worker_(worker) {
+    if (worker_ != nullptr) worker_->on_card = true;
+  }
+  OnCard(const OnCard&) = delete;
+  OnCard& operator=(const OnCard&) = delete;
+  ~OnCard() {
+    if (worker_ != nullptr) worker_->on_card = false;
+  }
+
+ private:
+  WorkerState* worker_;
+};
 
 }  // namespace
 
@@ -57,6 +77,14 @@ std::vector<size_t> rank_candidates(std::span<const CandidateResult> results) {
     return std::pair(results[index].final_samples_us.empty(), results[index].microseconds());
   });
   return order;
+}
+
+bool had_disturbed_clocks(std::span<const CandidateResult> results) {
+  std::vector<Clocks> clocks;
+  for (const CandidateResult& result : results) {
+    if (result.competes()) clocks.push_back(result.readings.clocks);
+  }
+  return are_disturbed(clocks);
 }
 
 BudgetClock start_budget(double seconds) {
@@ -99,6 +127,28 @@ void Search::add(const std::vector<Candidate>& candidates) {
 }
 
 void Search::confirm_leaders() {
+  race_finalists();
+  for (int repeat = 1; repeat <= most_repeats && had_disturbed_clocks(results_) && has_time(1); ++repeat) {
+    for (CandidateResult& result : results_) {
+      if (result.final_samples_us.empty()) continue;
+      result.final_samples_us.clear();
+      result.readings = {.repeats = repeat};
+    }
+    race_finalists();
+  }
+
+  const std::vector<size_t> order = rank_candidates(results_);
+  if (order.empty() || !trials_[order.front()] || (options_.spent && options_.spent() >= 1)) return;
+  progress_("measuring the winner's energy");
+  CandidateResult& best = results_[order.front()];
+  const auto measure = [&](Trial& trial) {
+    best.readings.energy = trial.energy(best.microseconds());
+    return std::vector<double>();
+  };
+  take_turn(order.front(), measure, false);
+}
+
+void Search::race_finalists() {
   std::vector<size_t> leaders;
   do {
     leaders = rank_candidates(results_);
@@ -125,9 +175,10 @@ void Search::prepare(size_t index, const Candidate& candidate) {
   result.tried = true;
   Journal::History history = options_.journal != nullptr ? options_.journal->history(result.name) : Journal::History{};
   if (history.unfinished_turns > forgiven_deaths) {
-    result.failure = concat(history.unfinished_turns, " earlier runs died or failed while it was on the card.");
-    return;
+    result.failure = concat(history.unfinished_turns, " earlier runs died or hung while it was on the card.");
   }
+  if (!history.fault.empty()) result.failure = history.fault;
+  if (!result.failure.empty()) return;
   try {
     Prepared prepared = candidate.prepare();
     result.modelled_us = prepared.modelled_us;
@@ -161,6 +212,7 @@ void Search::check(std::span<const size_t> indices) {
 /// Gives the candidates turns until the budget is spent or more runs would settle nothing.
 void Search::race(std::vector<size_t> field, const Stage& stage) {
   const auto time = [&](Trial& trial) { return checked_times(trial.time(stage.turn_runs)); };
+  const bool is_final = stage.samples == &CandidateResult::final_samples_us;
   for (int round = 1;; ++round) {
     std::vector<size_t> runners = undecided(field, stage);
     // No budget leaves a candidate with only a modelled time to set against measured ones.
@@ -172,7 +224,8 @@ void Search::race(std::vector<size_t> field, const Stage& stage) {
     // Going there and back cancels a steady drift of the card's clock.
     if (round % 2 == 0) std::ranges::reverse(runners);
     for (const size_t index : runners) {
-      const std::vector<double> times = take_turn(index, time, stage.samples == &CandidateResult::samples_us);
+      const std::vector<double> times = take_turn(index, time, !is_final);
+      if (is_final && !times.empty()) results_[index].readings.clocks.add(trials_[index]->read_clocks());
       std::ranges::copy(times, std::back_inserter(results_[index].*stage.samples));
       if (times.empty()) std::erase(field, index);
     }
@@ -205,22 +258,28 @@ std::vector<double> Search::take_turn(size_t index, const std::function<std::vec
                                       bool resumable) {
   CandidateResult& result = results_[index];
   Journal* journal = options_.journal;
+  WorkerState* worker = journal != nullptr ? options_.worker : nullptr;
   std::optional<DeferredInterrupts> deferred;
   if (journal != nullptr) {
-    deferred.emplace();
+    const double patience_s = options_.least_patience_s + patience_in_modelled_runs * result.modelled_us / 1e6;
+    deferred.emplace(worker != nullptr ? static_cast<unsigned>(std::ceil(patience_s)) : 0);
     journal->begin(result.name);
   }
   std::vector<double> times;
   try {
+    const OnCard on_card(worker);
     times = work(*trials_[index]);
   } catch (const Error& error) {
     result.failure = error.what();
+    if (trials_[index]->spoiled_card()) {
+      if (journal != nullptr) journal->fault(result.name, result.failure);
+      if (worker == nullptr) throw;
+      worker->on_card = true;
+      std::_Exit(EXIT_FAILURE);
+    }
     trials_[index].reset();
   }
-  // After a kernel faults, every call on the card fails until the process ends. So the first failure of a series counts
-  // as a death, and the rest count for nothing.
-  const bool blamed = !std::exchange(last_turn_failed_, !result.competes()) && !result.competes();
-  if (journal != nullptr && !blamed) journal->end(result.name, resumable ? times : std::span<const double>());
+  if (journal != nullptr) journal->end(result.name, resumable ? times : std::span<const double>());
   return times;
 }
 

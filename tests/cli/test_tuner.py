@@ -64,6 +64,22 @@ def test_a_replay_reports_its_figures_as_replayed_and_stores_nothing():
     assert "--gpu" in tune("--replay", path, "--gpu", "h100", status=2).stderr
 
 
+def test_the_report_gives_energy_and_clocks_and_warns_of_a_slowdown():
+    record = synthetic_record()
+    assert "not in the record" in tune("--replay", save_record(record)).stdout
+    record["candidates"][1] |= {
+        "clocks_mhz": [1400, 1700, 1750],
+        "throttles": ["thermal slowdown"],
+        "repeats": 2,
+        "energy": {"call_mj": 65, "watts": 650},
+    }
+    result = tune("--replay", save_record(record))
+    assert all(words in result.stdout for words in ("65.0 mJ", "1400 to 1750 MHz, with thermal", "over 2 times"))
+    assert "in doubt" in result.stderr
+    line = by_name(tune("--replay", ".", "--json"))["made-up"]
+    assert (line["call_mj"], line["clock_mhz"]) == (65, 1700)
+
+
 def test_names_stay_text_in_the_page():
     path = save_record(synthetic_record(name=HOSTILE, gpu="<i>synthetic"))
     tune("--replay", path, path, "--report", "page.html")

@@ -28,14 +28,17 @@ struct Workshop {
         const uint64_t seed = digest(describe(program.recipe.kernel)).low + program.recipe.group_jobs;
         const auto time = noisy(program.microseconds, 0.1, seed);
         return std::make_unique<SyntheticTrial>(
-            [this, time](int run) { return --runs_left == 0 ? throw std::bad_alloc() : time(run); });
+            [this, time](int run) { return --runs_left == 0 ? throw std::bad_alloc() : time(run); },
+            SyntheticCard{.clocks = [](int) {
+              return Clocks{{1700}, {power_cap}};
+            }});
       };
     };
   }
 
-  Outcome tune(const TuneOptions& tuning = {}) {
+  Outcome tune(const TuneOptions& tuning = {}, bool again = false) {
     BatchTuner tuner(options, tuning, {card.target, card}, ignore);
-    Outcome outcome = tuner.tune(input, Operation::attention);
+    Outcome outcome = tuner.tune(input, Operation::attention, again);
     tuner.finish();
     return outcome;
   }
@@ -82,6 +85,7 @@ TEST_CASE_METHOD(Workshop, "a result stands until its key changes") {
   }
   const int before = searches;
   tune({.force = true});
+  tune({.force = true}, true);
   CHECK(searches == before + 1);
 }
 
@@ -112,6 +116,7 @@ TEST_CASE_METHOD(Workshop, "a record replays to its own result, which is never c
   for (const std::string& line : outcome.details) report += line;
   CHECK_THAT(report,
              Contains("replayed from a record of the synthetic") && Contains("modelled at") && !Contains("measured"));
+  CHECK_THAT(report, Contains("at 500 W") && Contains("1700 MHz, at the power cap") && Contains("call_mj"));
   CHECK_THROWS_AS(parse_tune_record(encode_record(replayed)), InputError);
   replayed.replayed = false;
   CHECK(encode_record(replayed) == record_text());

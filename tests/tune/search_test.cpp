@@ -7,6 +7,7 @@
 #include <catch2/catch.hpp>
 #include <cmath>
 #include <csignal>
+#include <thread>
 
 #include "tests/support/scratch_directory.hpp"
 #include "tests/tune/synthetic.hpp"
@@ -193,23 +194,83 @@ TEST_CASE("a signal that is ignored stays ignored") {
         }) == 0);
 }
 
-TEST_CASE("a fault that fails every later call is blamed on its own candidate alone") {
+TEST_CASE("one run records and skips candidates that fault, crash or hang") {
   const ScratchDirectory directory;
-  const auto run_once = [&] {
-    bool faulted = false;
-    const auto on_card = [&](const char* name, double microseconds, bool faults) {
-      return synthetic(name, [&, microseconds, faults](int) {
-        faulted = faulted || faults;
-        return faulted ? throw Error("illegal address") : microseconds;
-      });
-    };
-    return resume(directory / "journal",
-                  {on_card("before", 20, false), on_card("faulty", 1, true), on_card("after", 10, false)});
+  const auto crash = [](int run) { return run < 0 ? 1 : std::raise(SIGKILL); };
+  const std::vector candidates{synthetic("before", steady(20)),
+                               synthetic("faulty", fails_from(-1, 1), {.spoiled = true}),
+                               synthetic("wrong", fails_from(-1, 1)),
+                               synthetic("crashing", crash),
+                               synthetic("hanging", [](int) { return ::pause(); }),
+                               synthetic("after", steady(10))};
+  const auto work = [&](WorkerState& worker) {
+    Journal journal(directory / "journal");
+    const Found found = search(candidates, {.journal = &journal, .worker = &worker, .least_patience_s = 0.5});
+    std::string report = concat(found.winner, " after ", worker.restarts);
+    for (const CandidateResult& result : found.results) report += "|" + result.failure;
+    write_file(directory / "report", report);
+    return 7;
   };
-  for (int run = 0; run < 2; ++run) CHECK_THROWS_WITH(run_once(), Contains("illegal address"));
-  const Found found = run_once();
-  CHECK(found.winner == "after");
-  CHECK(rank_candidates(found.results) == std::vector<size_t>{2, 0});
+  CHECK(supervise(work) == 7);
+  const char* died = "|2 earlier runs died or hung while it was on the card.";
+  CHECK(read_file(directory / "report") == concat("after after 5||it broke|it broke", died, died, "|"));
+}
+
+TEST_CASE("a worker is not replaced if the user stopped it, or if it died between turns") {
+  const int signal = GENERATE(SIGKILL, SIGINT, SIGTERM, SIGHUP);
+  const auto stopped = [&](WorkerState& worker) {
+    if (worker.restarts > 0) return 0;
+    worker.on_card = true;
+    ::kill(::getppid(), signal);
+    return ::pause();
+  };
+  CHECK(ending_of([&] { supervise(stopped); }) == signal);
+  CHECK(ending_of([&] {
+          supervise([&](WorkerState& worker) { return worker.restarts > 0 ? 0 : std::raise(signal); });
+        }) == signal);
+}
+
+TEST_CASE("without a worker, a fault fails the search, and the next one skips its candidate") {
+  const ScratchDirectory directory;
+  const std::vector candidates{synthetic("faulty", fails_from(0, 1), {.spoiled = true}),
+                               synthetic("sound", steady(10))};
+  CHECK_THROWS_WITH(resume(directory / "journal", candidates), "it broke");
+  CHECK(resume(directory / "journal", candidates).winner == "sound");
+}
+
+TEST_CASE("the finalists start over after a slowdown or unlike clocks, but not at the power cap") {
+  const auto against = [](const SyntheticTrial::Run& run, const std::function<Clocks(int)>& clocks) {
+    const auto capped = [](int) { return Clocks{{1700}, {power_cap}}; };
+    return search({synthetic("a", run, {.clocks = clocks}), synthetic("b", steady(11), {.clocks = capped})}).results;
+  };
+  const auto calm = against(steady(10), [](int) { return Clocks{{1720}, {power_cap}}; });
+  CHECK(calm[0].readings.repeats == 0);
+  CHECK(calm[0].readings.energy.value().call_mj == 5);
+  CHECK_FALSE(calm[1].readings.energy);
+
+  const Clocks bad = GENERATE(Clocks{{1700}, {"thermal slowdown"}}, Clocks{{1500}, {power_cap}});
+  const auto passing = against([](int run) { return run >= 6 && run < 26 ? 20 : 10; },
+                               [&](int runs) {
+                                 return runs <= 26 ? bad : Clocks{{1700}, {}};
+                               });
+  CHECK(passing[0].readings.repeats == 1);
+  CHECK(passing[0].microseconds() == 10);
+  CHECK_FALSE(had_disturbed_clocks(passing));
+
+  const auto lasting = against(steady(10), [&](int) { return Clocks(bad); });
+  CHECK(lasting[0].readings.repeats == 2);
+  CHECK(had_disturbed_clocks(lasting));
+}
+
+TEST_CASE("energy comes from a counter that moves in steps") {
+  using namespace std::chrono_literals;
+  const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch(); };
+  const auto run_calls = [] { return std::this_thread::sleep_for(5ms), 10; };
+  const auto energy = measure_energy([&] { return static_cast<double>(now() / 100ms) * 50'000; }, run_calls);
+  // The margins are for a busy machine.
+  CHECK(energy.value().watts == Approx(500).epsilon(0.4));
+  CHECK(energy.value().call_mj >= energy.value().watts / 2);
+  CHECK_FALSE(measure_energy([] { return std::nullopt; }, run_calls));
 }
 
 TEST_CASE("a full disk fails the search, and blames no candidate") {

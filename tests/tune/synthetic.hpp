@@ -11,11 +11,22 @@
 
 namespace ziggs {
 
+struct SyntheticCard {
+  bool spoiled = false;               ///< By any failure.
+  std::function<Clocks(int)> clocks;  ///< After so many runs. Empty if it has no sensors.
+};
+
 /// `run` gives the time of the trial's nth run, and stands for its check when n is -1.
 class SyntheticTrial : public Trial {
  public:
   using Run = std::function<double(int)>;
-  explicit SyntheticTrial(Run run) : run_(std::move(run)) {}
+  explicit SyntheticTrial(Run run, SyntheticCard card = {}) : run_(std::move(run)), card_(std::move(card)) {}
+
+  bool spoiled_card() override { return card_.spoiled; }
+  Clocks read_clocks() override { return card_.clocks ? card_.clocks(runs_) : Clocks{}; }
+  std::optional<Energy> energy(double call_us) override {
+    return card_.clocks ? std::optional(Energy{call_us / 2, 500}) : std::nullopt;
+  }
 
   void check() override {
     run_(-1);
@@ -30,11 +41,12 @@ class SyntheticTrial : public Trial {
 
  private:
   Run run_;
+  SyntheticCard card_;
   int runs_ = -1;
 };
 
-inline Candidate synthetic(const std::string& name, const SyntheticTrial::Run& run) {
-  return {name, [=] { return Prepared{1, std::make_unique<SyntheticTrial>(run)}; }};
+inline Candidate synthetic(const std::string& name, const SyntheticTrial::Run& run, const SyntheticCard& card = {}) {
+  return {name, [=] { return Prepared{1, std::make_unique<SyntheticTrial>(run, card)}; }};
 }
 
 inline SyntheticTrial::Run steady(double microseconds) {

@@ -123,12 +123,19 @@ void Reporter::add_options(Command& command) {
 ExitStatus Reporter::run(const std::vector<Input>& inputs, Concurrency concurrency, const InputWork& work) {
   total_ = inputs.size();
   started_ = finished_ = failed_ = 0;
+  const bool all_shown = is_repeating() && repeats_ >= total_;
   const ExitStatus status = run_batch(inputs, concurrency, work, *this);
   show_progress("");
+  if (all_shown) return status;
   if (total_ == 0) log_info("There is no pattern to work on here.");
   if (total_ > 1 && failed_ > 0) log_error(concat(failed_, " of ", counted(std::ssize(inputs), "pattern"), " failed."));
   if (total_ > 1 && failed_ == 0) log_info(concat(counted(std::ssize(inputs), "pattern"), " done."));
   return status;
+}
+
+void Reporter::resume(size_t& reported) {
+  reported_ = &reported;
+  repeats_ = reported;
 }
 
 void Reporter::step(Text detail) const { show_progress(concat(progress_, ": ", detail)); }
@@ -140,12 +147,15 @@ void Reporter::started(const Input& input) {
 
 void Reporter::finished(const Input& input, const Outcome& outcome) {
   const std::string count = total_ > 1 ? concat("[", ++finished_, "/", total_, "] ") : "";
+  if (outcome.status != ExitStatus::success) ++failed_;
+  if (is_repeating()) {
+    --repeats_;
+    return;
+  }
+  if (reported_ != nullptr) ++*reported_;
   for (Text note : outcome.notes) log_info(concat(count, input.name, ": ", note));
   for (Text warning : outcome.warnings) log_warning(concat(input.name, ": ", warning));
-  if (outcome.status != ExitStatus::success) {
-    ++failed_;
-    log_error(outcome.error);
-  }
+  if (outcome.status != ExitStatus::success) log_error(outcome.error);
   if (json_) {
     print_line(json_line(input.name, outcome.fields));
   } else if (!outcome.summary.empty()) {

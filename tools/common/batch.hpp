@@ -32,6 +32,11 @@ class Reporter : private BatchObserver {
 
   ExitStatus run(const std::vector<Input>& inputs, Concurrency concurrency, const InputWork& work);
 
+  /// Counts results in `reported`, and passes over as many as it has now: another process has shown those.
+  void resume(size_t& reported);
+  /// Whether the next result is one of those.
+  [[nodiscard]] bool is_repeating() const { return repeats_ > 0; }
+
   /// Says in the line of progress how far the work on the one running input has come.
   void step(const std::string& detail) const;
 
@@ -44,6 +49,8 @@ class Reporter : private BatchObserver {
   size_t started_ = 0;
   size_t finished_ = 0;
   size_t failed_ = 0;
+  size_t* reported_ = nullptr;
+  size_t repeats_ = 0;
   std::string progress_;
 };
 

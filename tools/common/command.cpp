@@ -6,6 +6,15 @@
 #include "tools/common/log.hpp"
 
 namespace ziggs {
+namespace {
+
+int log_failure(const std::exception& error) {
+  const Outcome outcome = failed_outcome(error);
+  log_error(outcome.error);
+  return static_cast<int>(outcome.status);
+}
+
+}  // namespace
 
 Command Command::subcommand(const std::string& name, const std::string& summary) {
   app_->require_subcommand(0, 1);
@@ -46,6 +55,14 @@ void Command::action(Action run) {
   app_->callback([chosen = chosen_, run = std::move(run)] { *chosen = run; });
 }
 
+int run_logged(const Command::Action& action) {
+  try {
+    return static_cast<int>(action());
+  } catch (const std::exception& error) {
+    return log_failure(error);
+  }
+}
+
 int run_program(const std::string& name, const std::string& summary, int argc, char** argv,
                 const std::function<void(Command&)>& define) {
   // A file-size limit then fails one write with a message, as a full disk does.
@@ -67,9 +84,7 @@ int run_program(const std::string& name, const std::string& summary, int argc, c
     log_error(concat(error.what(), ". See '", command, " --help'."));
     return static_cast<int>(ExitStatus::bad_input);
   } catch (const std::exception& error) {
-    const Outcome outcome = failed_outcome(error);
-    log_error(outcome.error);
-    return static_cast<int>(outcome.status);
+    return log_failure(error);
   }
 }
 

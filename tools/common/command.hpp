@@ -49,6 +49,9 @@ class Command {
   Action* chosen_;
 };
 
+/// Logs any exception, and returns the exit status.
+int run_logged(const Command::Action& action);
+
 /// Parses the arguments as `define` describes them, with `--help` and `--version`, and runs the chosen action.
 /// Logs any exception, and returns the exit status.
 int run_program(const std::string& name, const std::string& summary, int argc, char** argv,

@@ -9,6 +9,7 @@
 #include "cpu/reference.hpp"
 #include "ops/program.hpp"
 #include "tune/gpu/timer.hpp"
+#include "tune/gpu/trial.hpp"
 
 namespace ziggs {
 namespace {
@@ -95,6 +96,8 @@ class Bench {
   std::vector<double> time(const GpuProgram& program, int runs) {
     return timer_.time([&] { run(program); }, runs);
   }
+
+  void enqueue(const GpuProgram& program) { run(program); }
 
  private:
   [[nodiscard]] bool has_spare_blocks() const {
@@ -186,15 +189,17 @@ class Bench {
   ColdTimer timer_;
 };
 
-class ProgramTrial : public Trial {
+class ProgramTrial : public CardTrial {
  public:
-  ProgramTrial(std::shared_ptr<Bench> bench, const Program& program)
-      : bench_(std::move(bench)), program_(bench_->plan(program)) {}
+  ProgramTrial(const Device& device, Monitor monitor, std::shared_ptr<Bench> bench, const Program& program)
+      : CardTrial(device, monitor), bench_(std::move(bench)), program_(bench_->plan(program)) {}
 
   void check() override { bench_->check(program_); }
   std::vector<double> time(int runs) override { return bench_->time(program_, runs); }
 
  private:
+  void enqueue() override { bench_->enqueue(program_); }
+
   std::shared_ptr<Bench> bench_;
   GpuProgram program_;
 };
@@ -204,9 +209,10 @@ class ProgramTrial : public Trial {
 Card find_card() {
   const Device& device = open_device();
   return {device.target,
-          [&device](std::shared_ptr<const Workload> workload) -> TrialMaker {
-            return [bench = std::make_shared<Bench>(device, std::move(workload))](const Program& program) {
-              return std::make_unique<ProgramTrial>(bench, program);
+          [&device, monitor = Monitor(device)](std::shared_ptr<const Workload> workload) -> TrialMaker {
+            return [&device, monitor,
+                    bench = std::make_shared<Bench>(device, std::move(workload))](const Program& program) {
+              return std::make_unique<ProgramTrial>(device, monitor, bench, program);
             };
           },
           compiler_name(), kernel_source_digest().hex()};
