@@ -15,12 +15,13 @@ import flex
 import torch
 import ziggs
 from accuracy import Reference
-from cases import CASES, Case
+from cases import CASES, HELD_OUT, Case
 from driver import Result, card_name, make_parser, print_table, run_program, save, write_masks
 from plan import Plan, sizes_of, tensors_of
 from timing import in_turns
 from torch import Tensor
 
+ALL_CASES = CASES + HELD_OUT
 PEER_RELATIVE_ERROR = 1e-2
 FINALISTS = 2
 ROUNDS = 3
@@ -47,7 +48,7 @@ def our_contestants(case: Case, arguments: argparse.Namespace, inputs: list[Tens
 
 
 def measure(index: int, arguments: argparse.Namespace, ready: Any, gpu: Any) -> Result:
-    case = CASES[index]
+    case = ALL_CASES[index]
     os.nice(10)
     try:
         torch.manual_seed(arguments.seed)
@@ -125,17 +126,17 @@ def family_row(families: list[str], results: list[Result]) -> Result:
 
 
 def main() -> None:
-    parser = make_parser(__doc__, CASES)
+    parser = make_parser(__doc__, CASES, HELD_OUT)
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     arguments = parser.parse_args()
     passes = ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
-    cases = [case for case in CASES if case.name in arguments.only]
+    cases = [case for case in ALL_CASES if case.name in arguments.only]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, context.Pool(len(cases)) as pool:
         ready = manager.Barrier(len(cases) + 1)
         shared = arguments, ready, manager.Lock()
-        measuring = pool.starmap_async(measure, [(CASES.index(case), *shared) for case in cases], chunksize=1)
+        measuring = pool.starmap_async(measure, [(ALL_CASES.index(case), *shared) for case in cases], chunksize=1)
         masks = *write_masks(arguments, cases), "--op", ",".join(passes)
         untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
         compiled = run_program(arguments, "ziggs-sched", "compile", *masks, *untuned)

@@ -3,7 +3,7 @@
 import argparse
 import json
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,20 @@ from cases import Case, write
 Result = dict[str, Any]
 
 
-def make_parser(description: str | None, cases: list[Case] | None = None) -> argparse.ArgumentParser:
+def make_parser(
+    description: str | None, cases: Sequence[Case] = (), held_out: Sequence[Case] = ()
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="a directory for masks, schedules and results.json")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--seed", type=int, default=0)
     if cases:
-        names = [case.name for case in cases]
-        parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
+        names, others = ([case.name for case in each] for each in (cases, held_out))
+        parser.add_argument("--only", nargs="+", choices=names + others, default=names, metavar="NAME")
+        if others:
+            parser.add_argument(
+                "--held-out", dest="only", action="store_const", const=others, help="the held-out cases"
+            )
     return parser
 
 
