@@ -26,6 +26,9 @@ target_link_libraries(ziggs-ablate PRIVATE ziggs_tools)
 # The exact search is the one inner loop here.
 set_source_files_properties(ablation/exact.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
+add_executable(ziggs-fit ziggs_fit.cpp)
+target_link_libraries(ziggs-fit PRIVATE ziggs_tools)
+
 add_executable(ziggs-train ziggs_train.cpp)
 target_link_libraries(ziggs-train PRIVATE ziggs_internal)
 add_custom_target(

@@ -24,40 +24,28 @@ constexpr double contention = 0.3;
 constexpr double launch_overhead_us = 5;
 constexpr double merge_overhead_us = 3;
 
-/// A step's time is linear in the 16 x 16 pieces of a warp's tile and in the cycles that its products take at peak.
-struct StepFit {
-  double fixed;
-  double per_piece;
-  double per_tensor_cycle;
-  [[nodiscard]] double at(double pieces, double tensor_cycles) const {
-    return fixed + per_piece * pieces + per_tensor_cycle * tensor_cycles;
-  }
-};
-
-struct EngineFit {
-  StepFit pipe;       ///< For each warp.
-  StepFit latency;    ///< Of a consumer.
-  double read_share;  ///< Of a slot, that each warp reads from shared memory in a step.
-  double fill_share;  ///< Of the shared-memory time of filling a slot, that steps lose.
-};
-
-/// By `StepKind`, and then by `Cores`.
-constexpr std::array<std::array<EngineFit, 3>, 5> fits{{
-    {{{{44, 6.5, 0.75}, {200, 300, 0.8}, 0.25, 0.1},
-      {{17, 7, 1.95}, {250, 90, 12.5}, 1.0, 1.0},
-      {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
-    {{{{25, 9, 0.8}, {500, 100, 4}, 0.25, 0.1},
-      {{20, 9, 1.95}, {350, 90, 12.5}, 1.0, 1.0},
-      {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
-    {{{{25, 6, 1.0}, {1100, 30, 3}, 0.25, 0.1},
-      {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
-      {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
-    {{{{25, 2, 1.15}, {200, 250, 1.6}, 0.375, 0.1},
-      {{24, 9, 1.95}, {300, 110, 10}, 1.5, 1.0},
-      {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1.0}}},
-    {{{{10, 1, 1.3}, {200, 200, 2.6}, 0.5, 0.1},
-      {{17, 9, 1.95}, {250, 110, 9}, 2.0, 1.0},
-      {{30, 30, 1.8}, {400, 200, 9}, 2.0, 1.0}}},
+/// By `StepKind`. `ziggs-fit --refit` prints an entry.
+constexpr std::array<OperationFit, 5> fits{{
+    {{{{{5.83, 11, 0.836}, {129, 245, 0.552}, 0.25, 1.25},
+       {{18.5, 4.28, 1.86}, {340, 48, 4.64}, 1, 0.878},
+       {{30, 30, 1.8}, {400, 200, 9}, 1, 1}}},
+     0.0215},
+    {{{{{25, 9, 0.8}, {500, 100, 4}, 0.25, 0.1},
+       {{20, 9, 1.95}, {350, 90, 12.5}, 1.0, 1.0},
+       {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
+     0},
+    {{{{{25, 6, 1.0}, {1100, 30, 3}, 0.25, 0.1},
+       {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
+       {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
+     0},
+    {{{{{111, 1.95, 0.797}, {187, 280, 0.747}, 0.375, 0.111},
+       {{19.1, 4.55, 2.04}, {496, 87.1, 4.68}, 1.5, 1.3},
+       {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1}}},
+     0.017},
+    {{{{{27.6, 1.27, 1.41}, {200, 231, 2.26}, 0.5, 0.317},
+       {{16.1, 4.84, 2.18}, {214, 92.9, 8.49}, 2, 0.748},
+       {{30, 30, 1.8}, {400, 200, 9}, 2, 1}}},
+     0.00702},
 }};
 
 constexpr double scalar_flop_per_cycle = 256;
@@ -106,11 +94,17 @@ double peak_flop_per_cycle(const Goal& goal) {
   return goal.problem.dtype == DataType::fp32 ? scalar_flop_per_cycle : goal.target.tensor_flop_per_cycle;
 }
 
-Costs model_costs(const Goal& goal, const Recipe& recipe) {
+const OperationFit& shipped_fit(const Goal& goal) {
+  return fits.at(static_cast<size_t>(kernel_shape(goal.operation, {}, goal.problem).step));
+}
+
+Costs model_costs(const Goal& goal, const Recipe& recipe) { return model_costs(goal, recipe, shipped_fit(goal)); }
+
+Costs model_costs(const Goal& goal, const Recipe& recipe, const OperationFit& fit) {
   const KernelShape shape = kernel_shape(goal.operation, recipe.kernel, goal.problem);
   const Target& target = goal.target;
   const OperandBytes bytes = slice_bytes(goal, recipe.kernel);
-  const EngineFit& fit = fits.at(static_cast<size_t>(shape.step)).at(static_cast<size_t>(shape.cores));
+  const EngineFit& engine = fit.engines.at(static_cast<size_t>(shape.cores));
 
   const double link_bytes_per_cycle = usable_l2_share * target.l2_gb_per_s / target.clock_ghz / target.multiprocessors;
   const auto column_bytes = static_cast<double>(bytes.streamed * recipe.column_tokens());
@@ -120,30 +114,36 @@ Costs model_costs(const Goal& goal, const Recipe& recipe) {
   const double piece_flop = 2.0 * 16 * 16 * product_dims(goal, bytes);
   const double tensor_cycles =
       pieces * piece_flop / (shape.cores == Cores::scalar ? scalar_flop_per_cycle : peak_flop_per_cycle(goal));
-  const double read_cycles = fit.read_share * column_bytes * recipe.columns_per_load() / smem_bytes_per_cycle;
-  const double step_cycles = shape.warps * std::max(fit.pipe.at(pieces, tensor_cycles), fit.pipe.fixed + read_cycles);
+  const double read_cycles = engine.read_share * column_bytes * recipe.columns_per_load() / smem_bytes_per_cycle;
+  const double step_cycles =
+      shape.warps * std::max(engine.pipe.at(pieces, tensor_cycles), engine.pipe.fixed + read_cycles);
 
-  return {
-      .consumers = shape.consumers,
-      .slots = shape.slots,
-      .jobs_per_slot = shape.jobs_per_slot(),
-      .columns_per_load = recipe.columns_per_load(),
-      .issue_cycles = whole(issue_cycles + issue_cycles_per_column * recipe.columns_per_load()),
-      .landing_latency = whole(landing_cycles),
-      .column_link = whole(column_bytes / link_bytes_per_cycle),
-      .column_pipe = whole(fit.fill_share * column_bytes / smem_bytes_per_cycle),
-      .step_pipe = whole(step_cycles),
-      .step_latency = whole(fit.latency.at(pieces, tensor_cycles) + contention * (shape.consumers - 1) * step_cycles),
-      .job_link = whole(job_bytes / link_bytes_per_cycle),
-      .job_pipe = whole(job_pipe_cycles_per_strip * shape.strips() + 2 * job_bytes / smem_bytes_per_cycle),
-      .hold_latency = whole(hold_cycles),
-      .store_latency = whole(store_cycles)};
+  return {.consumers = shape.consumers,
+          .slots = shape.slots,
+          .jobs_per_slot = shape.jobs_per_slot(),
+          .columns_per_load = recipe.columns_per_load(),
+          .issue_cycles = whole(issue_cycles + issue_cycles_per_column * recipe.columns_per_load()),
+          .landing_latency = whole(landing_cycles),
+          .column_link = whole(column_bytes / link_bytes_per_cycle),
+          .column_pipe = whole(engine.fill_share * column_bytes / smem_bytes_per_cycle),
+          .step_pipe = whole(step_cycles),
+          .step_latency =
+              whole(engine.latency.at(pieces, tensor_cycles) + contention * (shape.consumers - 1) * step_cycles),
+          .job_link = whole(job_bytes / link_bytes_per_cycle),
+          .job_pipe = whole(job_pipe_cycles_per_strip * shape.strips() + 2 * job_bytes / smem_bytes_per_cycle),
+          .hold_latency = whole(hold_cycles),
+          .store_latency = whole(store_cycles)};
 }
 
 LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe) {
+  return launch_work(mask, goal, recipe, shipped_fit(goal));
+}
+
+LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe, const OperationFit& fit) {
+  const double jobs_each = std::max(1.0, static_cast<double>(recipe.group_jobs) / recipe.kernel.consumers);
   const double pairs = is_attention(goal.operation) ? 0 : static_cast<double>(mask.live_pairs());
   return {mask.shape(), value_slices(goal.operation, recipe.kernel, goal.problem),
-          pairs / static_cast<double>(mask.shape().planes())};
+          pairs / static_cast<double>(mask.shape().planes()), 1 + fit.long_task_share * (std::sqrt(jobs_each) - 1)};
 }
 
 double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, double partial_tokens) {
@@ -155,7 +155,7 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
   const double bytes_per_us = goal.target.memory_gb_per_s * 1e3;
   const double memory_us = (item_bytes * problem.batch + sparse_bytes) / bytes_per_us;
   // The sparse operand bypasses the ring, and crosses from the L2 once for each slice.
-  const double block_us = block_cycles / (goal.target.clock_ghz * 1e3) +
+  const double block_us = work.slowdown * block_cycles / (goal.target.clock_ghz * 1e3) +
                           sparse_link_share * sparse_bytes * work.slices / (goal.target.l2_gb_per_s * 1e3);
   // Two limits that are close slow each other. Square roots, unlike powers, round alike everywhere.
   const auto fourth = [](double value) { return value * value * value * value; };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "schedule/compile.hpp"
@@ -44,16 +45,45 @@ double pair_dims(const Goal& goal);
 /// Of one multiprocessor, in the goal's dtype.
 double peak_flop_per_cycle(const Goal& goal);
 
+/// A step's time is linear in the 16 x 16 pieces of a warp's tile and in the cycles that its products take at peak.
+struct StepFit {
+  double fixed;
+  double per_piece;
+  double per_tensor_cycle;
+  [[nodiscard]] double at(double pieces, double tensor_cycles) const {
+    return fixed + per_piece * pieces + per_tensor_cycle * tensor_cycles;
+  }
+};
+
+struct EngineFit {
+  StepFit pipe;       ///< For each warp.
+  StepFit latency;    ///< Of a consumer.
+  double read_share;  ///< Of a slot, that each warp reads from shared memory in a step.
+  double fill_share;  ///< Of the shared-memory time of filling a slot, that steps lose.
+};
+
+/// The figures that `ziggs-fit` fits to one operation's times.
+struct OperationFit {
+  std::array<EngineFit, 3> engines;  ///< By `Cores`.
+  /// Tasks with several jobs for each consumer run slower than they simulate: by this share at four jobs each.
+  double long_task_share = 0;
+};
+
+const OperationFit& shipped_fit(const Goal& goal);
+
 Costs model_costs(const Goal& goal, const Recipe& recipe);
+Costs model_costs(const Goal& goal, const Recipe& recipe, const OperationFit& fit);
 
 /// What a launch does besides running its tasks.
 struct LaunchWork {
   MaskShape shape;
   int slices = 1;
   double live_pairs = 0;  ///< Of an average plane, if the operation has a sparse operand.
+  double slowdown = 1;    ///< A thread block's time over its tasks' simulated time.
 };
 
 LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe);
+LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe, const OperationFit& fit);
 
 /// The time of a launch whose busiest thread block takes `block_cycles`. Segments of split rows hold `partial_tokens`
 /// queries in all.
