@@ -74,7 +74,7 @@ def test_the_report_gives_energy_and_clocks_and_warns_of_a_slowdown():
         "energy": {"call_mj": 65, "watts": 650},
     }
     result = tune("--replay", save_record(record))
-    assert all(words in result.stdout for words in ("65.0 mJ", "1400 to 1750 MHz, with thermal", "over 2 times"))
+    assert all(words in result.stdout for words in ("65 mJ", "1400 to 1750 MHz, with thermal", "over 2 times"))
     assert "in doubt" in result.stderr
     line = by_name(tune("--replay", ".", "--json"))["made-up"]
     assert (line["call_mj"], line["clock_mhz"]) == (65, 1700)
