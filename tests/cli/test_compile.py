@@ -94,7 +94,7 @@ def test_a_table_serves_the_next_compile():
         ("compile mask.npy --head-dim 60", "60"),
         ("compile mask.npy --gpu v100", "h200"),
         ("compile mask.npy --smem 100", "budget"),
-        ("compile mask.npy --op attention,backward", "backward"),
+        ("compile mask.npy --op attention,forward", "backward"),
         ("compile mask.npy --order best", "row-major"),
         ("compile mask.npy --causal --no-causal", "contradict"),
         ("compile mask.npy --check --force", "contradict"),

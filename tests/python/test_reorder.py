@@ -55,3 +55,34 @@ def test_a_mask_of_full_blocks_stays_as_it_is():
         schedule.reorder(gpu="h1000")
     with pytest.raises(ziggs.InputError, match="dim"):
         schedule.reorder(dim=64)
+
+
+def shuffled_band(queries, keys):
+    """With some tokens that have no pair."""
+    mask = (torch.arange(queries)[:, None] * keys // queries - torch.arange(keys)).abs() < 24
+    mask[::97] = mask[:, ::89] = False
+    return mask[torch.randperm(queries)][:, torch.randperm(keys)]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_learned_programs_gather_their_tokens(device, dtype):
+    mask = shuffled_band(700, 610)
+    sizes = {"batch": 16, "heads": 4, "kv_heads": 2, "head_dim": 64, "dtype": dtype}
+    learned = ziggs.compile(mask).learn(**sizes).learn("backward", **sizes)
+    assert [program["reordered"] for program in learned.programs] == [True] * 3
+    schedule = ziggs.Schedule.from_bytes(learned.to_bytes())
+    assert torch.equal(schedule.to_dense()[0, 0], mask)
+
+    q, k, v = dense.inputs(1, queries=700, keys=610, dim=64, dtype=dtype, device=device)
+    tensors = [q * 4, k, v, torch.randn(4).to(q)]
+    dense.assert_meets_bounds(
+        lambda q, k, v, sinks: ziggs.attention(q, k, v, schedule, sink_logits=sinks),
+        lambda q, k, v, sinks: dense.attention(q, k, v, mask, sinks)[0],
+        tensors,
+    )
+    assert {plan.source for plan in schedule.plans} == {"schedule"}
+
+    # These options go by the tokens' own positions.
+    options = {"dropout": 0.5, "seed": 1, "key_ranges": [[5, 600]]}
+    found, expected = (ziggs.attention(q, k, v, each, **options) for each in (schedule, ziggs.compile(mask)))
+    assert torch.equal(found, expected)

@@ -79,7 +79,7 @@ void add_problem_options(Command& command, PatternOptions& options) {
 
 void add_schedule_options(Command& command, BatchOptions& options, Text gpu_help) {
   command.section("The schedule");
-  command.option("--op", "NAME[,NAME]", "attention (default), sddmm, spmm, spmm-transposed or linear",
+  command.option("--op", "NAME[,NAME]", "attention (default), backward, sddmm, spmm, spmm-transposed or linear",
                  [&](Text text) { options.operations = parse_operations(text); });
   std::string gpus;
   for (const Target& target : known_targets()) gpus += (gpus.empty() ? "" : ", ") + target.name;
