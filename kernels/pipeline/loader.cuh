@@ -2,24 +2,9 @@
 // and both write zeros for tokens and elements that lie outside the tensor.
 #pragma once
 
-#include "kernels/pipeline/panels.cuh"
-#include "kernels/pipeline/ring.cuh"
+#include "kernels/pipeline/gather.cuh"
 
 namespace ziggs {
-
-constexpr u32 all_rows = 0xffff;
-
-__forceinline__ Range real_tokens(const Range* ranges, u32 item) {
-  return shape.features.padding && ranges != nullptr ? ranges[item] : Range{0, 0x7fffffff};
-}
-
-/// A unit's first token in the tensors, and its first row in the slot's first panel.
-struct Unit {
-  u32 item;
-  u32 head;
-  u32 token;
-  u32 to;
-};
 
 /// Calls `visit(unit, strip)` for each unit of a load, with the number of its first strip within the load.
 template <bool held, class Visit>
@@ -30,24 +15,13 @@ __forceinline__ void for_each_unit(const Feed& feed, const Origin& origin, LoadR
 #pragma unroll 1
   for (u32 index = 0, strip = 0; index < units; ++index, strip += unit_strips) {
     const Place place{ptx::load_shared_32(list + index * sizeof(Place))};
-    const u32 offset =
-        held ? strip / shape.strips() * shape.held_bytes() + strip % shape.strips() * strip_bytes : strip * strip_bytes;
-    const u32 head = held ? origin.first_head + place.head()
-                          : origin.streamed_head + (shape.step == StepKind::key_gradients ? place.head() : 0);
-    visit(Unit{origin.item, head, place.strip() * 16, slot + offset}, strip);
+    visit(unit_at<held>(origin, place, slot, strip), strip);
   }
 }
-
-// Notes go with the queries.
-constexpr bool holds_notes = shape.step == StepKind::query_gradients;
-constexpr bool streams_notes = shape.step == StepKind::key_gradients;
 
 __forceinline__ const char* notes_of(const Feed& feed, const Unit& unit) {
   return reinterpret_cast<const char*>(&feed.notes.at(unit.item, unit.head, unit.token / 16));
 }
-
-/// The backward pass has whole rows in its slots, whatever its slice.
-__forceinline__ u32 first_loaded_element(const Origin& origin) { return shape.backward() ? 0 : origin.first_element; }
 
 template <Panels panels>
 __forceinline__ void copy_boxes(const Operand& operand, const Unit& unit, u32 first_element, u32 barrier) {
@@ -136,11 +110,10 @@ __forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRe
       }
     });
   } else {
-    const u32 kept_keys = list + record.units() * sizeof(Place);
     for_each_unit<false>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 first_strip) {
 #pragma unroll 1
       for (u32 strip = 0; strip < (shape.key_pieces() > 1 ? feed.streamed_unit_strips : 1); ++strip) {
-        u32 kept = record.dirty() ? ptx::load_shared_16(kept_keys + (first_strip + strip) * 2) : all_rows;
+        u32 kept = kept_rows(record, list, first_strip + strip);
         if constexpr (shape.features.padding) kept &= real.within(unit.token / 16 + strip);
         copy_strip<key_panels>(feed.keys.rows, unit, strip, 0, kept);
         copy_strip<value_panels>(feed.values.rows, unit, strip, first_loaded_element(origin), kept);
@@ -158,99 +131,33 @@ __forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRe
   ptx::barrier_arrive(load.landed());
 }
 
-/// Copies the rows of four tokens, which go one below the other from `row` on.
-template <Panels panels>
-__forceinline__ void gather_rows(const Rows& rows, const Unit& unit, u32 to, u32 row, uint4 four, u32 first_element, u32 kept) {
-  const u32 tokens[4] = {four.x, four.y, four.z, four.w};
-  const u32 chunk = ptx::lane() % 8;
-  const u32 element = first_element + chunk * 16 / element_bytes;
-  const char* first = rows.at(unit.item, unit.head, 0) + element * element_bytes;
-#pragma unroll
-  for (int index = 0; index < 4; ++index) {
-    const char* from = first + tokens[index] * rows.token_bytes;
-    const bool live = tokens[index] < rows.tokens && (kept >> (row + index) & 1) != 0;
-#pragma unroll
-    for (int panel = 0; panel < panels.count(); ++panel) {
-      ptx::copy_async(to + panels.offset + panel * panels.panel_bytes() + panels.swizzled(row + index, chunk),
-                      from + panel * panel_row_bytes, live && element + panel * panel_row_bytes / element_bytes < rows.dim);
-    }
+/// Waits until the slot is free, and writes the place of each strip beside it if the consumers need that.
+__forceinline__ void claim_slot(LoadRecord record, LoadNumber load, LanePlace own) {
+  load.wait_for_slot();
+  ptx::barrier_discount(load.slot_free(), release_limit - record.releases());
+  if constexpr (shape.has_places()) {
+    if (own.inside) ptx::store_shared_32(load.side() + shape.places_offset() + ptx::lane() * sizeof(Place), own.place.bits);
+    __syncwarp();
   }
-}
-
-/// Notes lie in the tokens' own order.
-__forceinline__ void gather_notes(const Feed& feed, const Unit& unit, const u32* tokens, u32 to) {
-  const u32 lane = ptx::lane();
-  const u32 token = __ldg(tokens + lane % 16);
-  const float* from = feed.notes.at(unit.item, unit.head, token / 16).offsets + Notes::index(token % 16);
-#pragma unroll
-  for (u32 array = lane / 16; array < (element_bytes == 4 ? 3 : 2); array += 2) {
-    ptx::copy_word_async(to + (array * 16 + Notes::index(lane % 16)) * 4, from + array * 16);
-  }
-}
-
-template <bool held>
-__forceinline__ void gather(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load) {
-  const u32* order = held ? feed.held_order : feed.streamed_order;
-  const u32 unit_strips = held ? feed.held_unit_strips : feed.streamed_unit_strips;
-  const u32 kept_keys = list + record.units() * sizeof(Place);
-  for_each_unit<held>(feed, origin, record, list, load.slot(), [&](const Unit& unit, u32 first_strip) {
-#pragma unroll 1
-    for (u32 strip = 0; strip < unit_strips; ++strip) {
-      const u32* tokens = order + (unit.token + strip * 16);
-      const u32 row = ptx::lane() / 8 * 4;
-      const uint4 four = __ldg(reinterpret_cast<const uint4*>(tokens + row));
-      const u32 to = unit.to + strip * strip_bytes;
-      if constexpr (held) {
-        gather_rows<held_panels>(feed.held.rows, unit, to, row, four, 0, all_rows);
-        gather_rows<held_value_panels>(feed.held_values.rows, unit, to, row, four, 0, all_rows);
-      } else {
-        const u32 kept = record.dirty() ? ptx::load_shared_16(kept_keys + (first_strip + strip) * 2) : all_rows;
-        gather_rows<key_panels>(feed.keys.rows, unit, to, row, four, 0, kept);
-        gather_rows<value_panels>(feed.values.rows, unit, to, row, four, first_loaded_element(origin), kept);
-      }
-      if constexpr (held ? holds_notes : streams_notes) {
-        gather_notes(feed, unit, tokens, load.side() + (first_strip + strip) * notes_bytes);
-      }
-    }
-  });
-  ptx::barrier_track_copies(load.landed());
-  ptx::barrier_arrive(load.landed());
-}
-
-/// The place of the strip of a load that has the lane's number, if it has so many.
-__forceinline__ bool find_place(const Feed& feed, LoadRecord record, u32 list, Place& place) {
-  const u32 strip = ptx::lane();
-  const u32 unit_strips = record.held() ? feed.held_unit_strips : feed.streamed_unit_strips;
-  const u32 unit = strip >> (__ffs(unit_strips) - 1);
-  const bool inside = unit < record.units();
-  place = {ptx::load_shared_32(list + (inside ? unit : 0) * sizeof(Place)) + (strip & (unit_strips - 1))};
-  return inside;
-}
-
-/// Writes the place of each strip beside the slot, and says whether any streamed one has padding.
-__forceinline__ bool note_places(const Feed& feed, LoadRecord record, u32 list, LoadNumber load, Range real) {
-  Place place;
-  const bool inside = find_place(feed, record, list, place);
-  if (inside) ptx::store_shared_32(load.side() + shape.places_offset() + ptx::lane() * sizeof(Place), place.bits);
-  __syncwarp();
-  return shape.features.padding && !record.held() &&
-         __any_sync(ptx::all_lanes, inside && real.within(place.strip()) != all_rows);
 }
 
 __forceinline__ void fill_slot(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load,
                                Range real) {
-  if (Place place; shape.gathers && find_place(feed, record, list, place)) {
-    ptx::prefetch_line((record.held() ? feed.held_order : feed.streamed_order) + place.strip() * 16);
-  }
-  load.wait_for_slot();
-  ptx::barrier_discount(load.slot_free(), release_limit - record.releases());
-  const bool padded = shape.has_places() && note_places(feed, record, list, load, real);
+  const LanePlace own = shape.has_places() || shape.gathers ? lane_place(feed, record, list) : LanePlace{};
   if constexpr (shape.gathers) {
-    return record.held() ? gather<true>(feed, origin, record, list, load) : gather<false>(feed, origin, record, list, load);
-  } else if constexpr (hopper) {
-    if (feed.use_tensor_maps && !record.dirty() && !padded) return load_by_tma(feed, origin, record, list, load);
+    const LoadTokens tokens(record.held() ? feed.held_order : feed.streamed_order, own);
+    claim_slot(record, load, own);
+    if (record.held()) return gather<true>(feed, origin, record, list, load, own, tokens);
+    gather<false>(feed, origin, record, list, load, own, tokens);
+  } else {
+    claim_slot(record, load, own);
+    if constexpr (hopper) {
+      const bool padded = shape.features.padding && !record.held() &&
+                          __any_sync(ptx::all_lanes, own.inside && real.within(own.place.strip()) != all_rows);
+      if (feed.use_tensor_maps && !record.dirty() && !padded) return load_by_tma(feed, origin, record, list, load);
+    }
+    load_by_warp(feed, origin, record, list, load, real);
   }
-  load_by_warp(feed, origin, record, list, load, real);
 }
 
 __forceinline__ void run_loader(const Feed& feed, u32 loader) {

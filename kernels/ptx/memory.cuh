@@ -79,8 +79,6 @@ __forceinline__ void copy_word_async(u32 to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
-__forceinline__ void prefetch_line(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 /// Asks the L2 to evict lines first if they are used `once`, so that they do not push out what is shared.
 __forceinline__ u64 cache_policy(bool once) {
   u64 first;

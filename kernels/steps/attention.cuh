@@ -68,10 +68,9 @@ class AttentionJob {
     StripResult results[strips];
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      const Destination destination = entries.destination(entry, first_strip_ + strip);
-      results[strip] = {
-          destination,
-          {finish_row(origin, destination, softmax_[strip], 0), finish_row(origin, destination, softmax_[strip], 1)}};
+      StripResult& result = results[strip] = StripResult::at(parameters_.output, entries.destination(entry, first_strip_ + strip));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) result.finish[half] = finish_row(origin, result, softmax_[strip], half);
     }
     store_job(parameters_.output, parameters_.output.out, origin, results, outputs_);
   }
@@ -113,12 +112,13 @@ class AttentionJob {
   }
 
   /// Writes the statistics of one of the lane's two rows.
-  __forceinline__ Finish finish_row(const Origin& origin, Destination destination, const RunningSoftmax& softmax,
+  __forceinline__ Finish finish_row(const Origin& origin, const StripResult& result, const RunningSoftmax& softmax,
                                     int half) const {
     const Output& output = parameters_.output;
     const float sum = quad_sum(softmax.sum[half]);
     const u32 row = fragment_row(ptx::lane(), 2 * half);
-    const u32 query = token_at(output.held_order, destination.place.strip(), row);
+    const Destination destination = result.destination;
+    const u32 query = result.tokens[half];
     const bool leads = ptx::lane() % 4 == 0;
     if (destination.partial != no_partial) {
       const Partial partial(output, origin.first_partial + destination.partial);

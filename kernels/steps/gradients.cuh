@@ -90,11 +90,11 @@ class GradientJob {
     const Output& output = parameters_.output;
     const Origin origin = entries.origin();
     StripResult results[strips];
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip) results[strip] = StripResult::at(output, entries.destination(entry, first_strip_ + strip));
     const auto finish_with = [&](float factor) {
 #pragma unroll
-      for (int strip = 0; strip < strips; ++strip) {
-        results[strip] = {entries.destination(entry, first_strip_ + strip), {{factor}, {factor}}};
-      }
+      for (int row = 0; row < 2 * strips; ++row) results[row / 2].finish[row % 2].factor = factor;
     };
     if constexpr (holds_keys) {
       finish_with(features.dropout ? output.factor : 1);
@@ -235,7 +235,7 @@ class GradientJob {
       return;
     }
     const QueryFinish end(parameters_.output, parameters_.options, parameters_.query_pass,
-                          {origin.item, origin.first_head + place.head(), token_at(parameters_.feed.held_order, place.strip(), within)}, sums, may_peak_,
+                          {origin.item, origin.first_head + place.head(), result.tokens[row % 2]}, sums, may_peak_,
                           lane % 4 == 0 && origin.first_element == 0);
     result.finish[row % 2] = end.finish;
     if (!may_peak_) return;

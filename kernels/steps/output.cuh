@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/engines/engine.cuh"
-#include "kernels/pipeline/loader.cuh"
+#include "kernels/pipeline/loads.cuh"
 
 namespace ziggs {
 
@@ -83,10 +83,18 @@ __forceinline__ Finish finish_softmax(const Output& output, const Options& optio
   return {.factor = share * normaliser(sum)};
 }
 
-/// Where one of a warp's strips goes, and what finishes each of the lane's two rows of it.
+/// Where one of a warp's strips goes, with the token of each of the lane's two rows and what finishes it.
 struct StripResult {
   Destination destination;
+  u32 tokens[2];
   Finish finish[2];
+
+  static __forceinline__ StripResult at(const Output& output, Destination destination) {
+    const auto token = [&](int half) {
+      return token_at(output.held_order, destination.place.strip(), fragment_row(ptx::lane(), 2 * half));
+    };
+    return {destination, {token(0), token(1)}};
+  }
 
   /// The lane's pair in one eighth of a row.
   template <int count>
@@ -104,7 +112,7 @@ __forceinline__ void store_four(char* to, float4 four) {
 
 /// Each lane writes eight neighbouring outputs at a time, or the four that the scalar engine gives it.
 template <int count>
-__forceinline__ void store_rows(const Rows& out, const u32* order, const Origin& origin, const StripResult& result,
+__forceinline__ void store_rows(const Rows& out, const Origin& origin, const StripResult& result,
                                 const float (&sums)[count]) {
   constexpr int lane_columns = shape.cores == Cores::scalar ? 4 : 8;
   const u32 lane = ptx::lane();
@@ -112,7 +120,7 @@ __forceinline__ void store_rows(const Rows& out, const u32* order, const Origin&
   const u32 column = origin.first_element + lane % 4 * lane_columns;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const u32 row = token_at(order, place.strip(), fragment_row(lane, 2 * half));
+    const u32 row = result.tokens[half];
     const int columns_left = row < out.tokens ? out.dim - column : 0;
     char* to = out.at(origin.item, origin.first_head + place.head(), row) + column * element_bytes;
 #pragma unroll
@@ -169,7 +177,7 @@ __forceinline__ void store_job(const Output& output, const Rows& out, const Orig
     if (const u32 partial = results[strip].destination.partial; partial != no_partial) {
       Partial(output, origin.first_partial + partial).store(sums[strip], first_column);
     } else if constexpr (!shape.dense_transposed) {
-      store_rows(out, output.held_order, origin, results[strip], sums[strip]);
+      store_rows(out, origin, results[strip], sums[strip]);
     }
   }
   if constexpr (shape.dense_transposed) store_transposed(out, origin, results, sums);

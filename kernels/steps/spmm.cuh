@@ -51,9 +51,9 @@ class SpmmJob {
     StripResult results[strips];
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      const Destination destination = entries.destination(entry, shared_.seat.first_strip + strip);
-      const u32 row = destination.place.strip() * 16 + fragment_row(ptx::lane(), 0);
-      results[strip] = {destination, {finish_with_bias(output, row), finish_with_bias(output, row + 8)}};
+      StripResult& result = results[strip] = StripResult::at(output, entries.destination(entry, shared_.seat.first_strip + strip));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) result.finish[half] = finish_with_bias(output, result.tokens[half]);
     }
     store_job(output, output.out, entries.origin(), results, outputs_);
   }

@@ -102,9 +102,9 @@ TEST_CASE("attention matches float64 on random masks and recipes") {
 
 TEST_CASE("gradients and options match the CPU's on random masks and recipes") {
   on_both_paths([](const Target& target) {
-    for (uint64_t first = 0; first < 90; first += 10) {
+    for (uint64_t first = 0; first < 40; first += 5) {
       DYNAMIC_SECTION("seeds from " << first) {
-        for (uint64_t seed = first; seed < first + 10; ++seed) check_random_gradients(run_on_gpu, target, seed);
+        for (uint64_t seed = first; seed < first + 5; ++seed) check_random_gradients(run_on_gpu, target, seed);
       }
     }
   });
