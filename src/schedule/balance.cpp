@@ -21,7 +21,9 @@ double window_l2_share(Operation operation) { return is_attention(operation) ? 0
 constexpr int64_t many_tasks = 48;
 /// Only the ends of blocks' lists are exchanged, so that a head's tasks stay close in time.
 constexpr size_t exchanged_tasks = 6;
-constexpr size_t exchange_partners = 8;
+/// Beyond this many of the idlest blocks, a task keeps its place in time.
+constexpr size_t free_partners = 8;
+constexpr size_t exchanges_per_block = 8;
 
 struct Timed {
   int64_t cycles = 0;
@@ -67,7 +69,8 @@ std::vector<Timed> tasks_of_heads(const Launch& launch, int64_t first, int64_t e
 }
 
 /// Makes the move or swap of late tasks that brings the two blocks closest, if one brings them closer.
-bool exchange(Block& longer, Block& shorter) {
+/// With `in_step`, only tasks that run at about the same time swap.
+bool exchange(Block& longer, Block& shorter, bool in_step) {
   const auto late = [](const Block& block) {
     return block.tasks.size() - std::min(block.tasks.size(), exchanged_tasks);
   };
@@ -76,6 +79,7 @@ bool exchange(Block& longer, Block& shorter) {
   std::pair<size_t, size_t> best;
   for (size_t give = late(longer); give < longer.tasks.size(); ++give) {
     for (size_t take = late(shorter); take <= shorter.tasks.size(); ++take) {
+      if (in_step && (take > give || take + 1 < give)) continue;
       const int64_t moved = longer.tasks[give].cycles - (take < shorter.tasks.size() ? shorter.tasks[take].cycles : 0);
       if (std::abs(gap - 2 * moved) < best_gap) {
         best_gap = std::abs(gap - 2 * moved);
@@ -101,12 +105,12 @@ void even_out(std::vector<Block>& blocks) {
   for (Block& block : blocks) ascending.push_back(&block);
   const auto shorter = [](const Block* left, const Block* right) { return left->cycles < right->cycles; };
   std::ranges::stable_sort(ascending, shorter);
-  const auto partners = static_cast<ptrdiff_t>(std::min(exchange_partners, blocks.size()));
-  for (size_t round = 0; round < 2 * blocks.size(); ++round) {
+  for (size_t round = 0; round < exchanges_per_block * blocks.size(); ++round) {
     Block* longest = ascending.back();
-    const auto found = std::find_if(ascending.begin(), ascending.begin() + partners,
-                                    [&](Block* partner) { return exchange(*longest, *partner); });
-    if (found == ascending.begin() + partners) break;
+    size_t tried = 0;
+    const auto found = std::ranges::find_if(
+        ascending, [&](Block* partner) { return exchange(*longest, *partner, ++tried > free_partners); });
+    if (found == ascending.end()) break;
     Block* partner = *found;
     ascending.pop_back();
     ascending.erase(found);

@@ -8,6 +8,7 @@
 #include "schedule/group.hpp"
 #include "schedule/learn.hpp"
 #include "schedule/pools.hpp"
+#include "schedule/regroup.hpp"
 #include "schedule/simulate.hpp"
 #include "schedule/workload.hpp"
 #include "support/parallel.hpp"
@@ -17,6 +18,14 @@
 
 namespace ziggs {
 namespace {
+
+// Bounds on the search for a lineup. Its recipes have at most `searched_blocks` live blocks in all.
+constexpr size_t searched_recipes = 8;
+constexpr int64_t searched_blocks = int64_t{1} << 22;
+constexpr int64_t short_regrouping = 20'000'000;
+constexpr int64_t middle_regrouping = 60'000'000;
+constexpr int64_t long_regrouping = 300'000'000;
+constexpr std::array short_weights{1.0, 1.4, 2.5, 8.0};
 
 /// The groups of each sheet, and which of `orders` each one takes.
 struct Plan {
@@ -78,11 +87,17 @@ void order_plainly(Plan& plan, const Costs& costs, bool shared) {
   });
 }
 
+std::vector<const OrderTable*> tables_of(const Ordering& ordering) {
+  std::vector tables{ordering.table, ordering.trial_weights == nullptr ? &shipped_table() : nullptr};
+  std::erase(tables, nullptr);
+  return tables;
+}
+
 std::optional<TimedOrder> look_up(const Digest& key, const Demand& demand, const Costs& costs,
                                   const Ordering& ordering) {
   std::optional<TimedOrder> best;
-  for (const OrderTable* table : {ordering.table, ordering.trial_weights == nullptr ? &shipped_table() : nullptr}) {
-    auto found = table != nullptr ? table->find(key, demand, costs) : std::nullopt;
+  for (const OrderTable* table : tables_of(ordering)) {
+    auto found = table->find(key, demand, costs);
     if (!found || (ordering.kind == OrderKind::learned && !found->learned)) continue;
     if (!best || found->cycles < best->cycles) best = std::move(found);
   }
@@ -133,12 +148,113 @@ void order_by_search(Plan& plan, const Costs& costs, const Ordering& ordering, c
   for (size_t at = 0; at < keys.size(); ++at) compiled.orders.insert(keys[at], plan.orders[at]);
 }
 
+/// Covers what a lineup's time depends on. `recipes` are those that the search starts from.
+Digest lineup_key(const Mask& mask, const Goal& goal, std::span<const Recipe> recipes) {
+  const Problem& problem = goal.problem;
+  Digest key = digest(std::array{mask.shape()},
+                      digest(std::array{problem.batch, problem.heads, problem.kv_heads, goal.target.multiprocessors}));
+  for (int64_t plane = 0; plane < mask.shape().planes(); ++plane) key = digest(mask.strip_ids(plane), key);
+  for (uint32_t strip = 0; strip < mask.distinct_strips(); ++strip) key = digest(mask.runs(strip), key);
+  for (const Recipe& recipe : recipes) {
+    key = digest(std::array{recipe.row_tokens(), recipe.column_tokens(), recipe.rows_per_job(), recipe.pooled_heads,
+                            recipe.group_jobs, recipe.split_columns, recipe.by_similarity ? 1 : 0},
+                 digest(std::array{model_costs(goal, recipe)}, key));
+  }
+  return key;
+}
+
+/// The share of equal tasks that falls to the thread blocks that have one task more than the rest.
+double crowded_share(const Program& program, int64_t blocks) {
+  const Problem& problem = program.problem;
+  int64_t tasks = 0;
+  for (const uint32_t sheet : program.sheet_of_pool) tasks += std::ssize(program.sheets[sheet].tasks);
+  tasks *= int64_t{problem.batch} * problem.heads / program.recipe.pooled_heads / std::ssize(program.sheet_of_pool) *
+           value_slices(program.operation, program.recipe.kernel, problem);
+  return static_cast<double>(tasks % blocks * (tasks / blocks + 1)) / static_cast<double>(tasks);
+}
+
+/// Times each recipe as it is and after a short regrouping. The best one then tries shortening some of its tasks,
+/// and if regrouping has paid, the best way is taken again at length.
+Lineup search_lineup(const Mask& mask, const Goal& goal, std::span<const Recipe> recipes, Ordering ordering) {
+  ordering.kind = OrderKind::greedy;
+  struct Draft {
+    Lineup lineup;
+    Regrouping how;
+  };
+  std::vector<Draft> drafts;
+  const auto run_from = [&](size_t first) {
+    parallel_for(drafts.size() - first, [&](size_t at) {
+      auto& [lineup, how] = drafts[first + at];
+      const Recipe& recipe = lineup.recipe;
+      lineup.seating =
+          regroup(mask, number_equal_pools(mask, recipe.pooled_heads), recipe, model_costs(goal, recipe), how);
+      const Program program = compile_lineup(mask, goal, lineup, ordering).program;
+      lineup.nanoseconds = static_cast<uint64_t>(program.microseconds * 1e3);
+      how.short_share = crowded_share(program, goal.target.multiprocessors);
+    });
+    std::ranges::stable_sort(drafts, {}, [](const Draft& draft) { return draft.lineup.nanoseconds; });
+    return drafts.size();
+  };
+  for (const Recipe& recipe : recipes) {
+    for (const int64_t effort : {int64_t{0}, short_regrouping}) {
+      drafts.push_back({{.recipe = recipe}, {.effort = effort, .seed = ordering.seed}});
+    }
+  }
+  size_t done = run_from(0);
+  for (const double weight : short_weights) {
+    Draft draft = drafts.front();
+    draft.how.effort = middle_regrouping;
+    draft.how.short_weight = weight;
+    drafts.push_back(std::move(draft));
+  }
+  done = run_from(done);
+  if (drafts.front().how.effort > 0) {
+    Draft last = drafts.front();
+    last.how.effort = long_regrouping;
+    drafts.push_back(std::move(last));
+    run_from(done);
+  }
+  return std::move(drafts.front().lineup);
+}
+
+/// Takes the first of `recipes` as it is, unless a table or the `search` has a better lineup.
+Compiled compile_best(const Mask& mask, const Goal& goal, std::span<const Recipe> recipes, const Ordering& ordering,
+                      const std::function<Lineup()>& search) {
+  check_recipe(recipes.front(), goal);
+  check_size(mask, recipes.front());
+  if (is_plain(ordering.kind) || live_blocks(mask, recipes.front()) > searched_blocks) {
+    return compile_lineup(mask, goal, {.recipe = recipes.front()}, ordering);
+  }
+  const Digest key = lineup_key(mask, goal, recipes);
+  std::optional<Lineup> lineup;
+  for (const OrderTable* table : tables_of(ordering)) {
+    auto found = table->find(key, recipes);
+    if (found && (!lineup || found->nanoseconds < lineup->nanoseconds)) lineup = std::move(found);
+  }
+  if (!lineup && ordering.kind == OrderKind::learned) lineup = search();
+  if (!lineup) return compile_lineup(mask, goal, {.recipe = recipes.front()}, ordering);
+  Compiled compiled = compile_lineup(mask, goal, *lineup, ordering);
+  compiled.orders.insert(key, *lineup);
+  return compiled;
+}
+
+/// The greedy choice, so that learning cannot lose to it, and the best few of a finer search.
+std::vector<Recipe> refined_candidates(const Mask& mask, const Goal& goal, const std::vector<RankedRecipe>& ranked) {
+  std::vector recipes{ranked.front().recipe};
+  int64_t blocks = live_blocks(mask, recipes.front());
+  for (const RankedRecipe& each : refine_recipes(mask, goal, ranked)) {
+    if (each.recipe == recipes.front()) continue;
+    blocks += live_blocks(mask, each.recipe);
+    if (blocks > searched_blocks || recipes.size() == searched_recipes) break;
+    recipes.push_back(each.recipe);
+  }
+  return recipes;
+}
+
 }  // namespace
 
-Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe, const Ordering& ordering) {
-  check_problem(goal.operation, goal.problem, mask.shape());
-  check_recipe(recipe, goal);
-  check_size(mask, recipe);
+Compiled compile_lineup(const Mask& mask, const Goal& goal, const Lineup& lineup, const Ordering& ordering) {
+  const Recipe& recipe = lineup.recipe;
   const Costs costs = model_costs(goal, recipe);
 
   Compiled compiled;
@@ -150,7 +266,8 @@ Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe
   program.order = ordering.kind;
   program.sheet_of_pool = number_equal_pools(mask, recipe.pooled_heads);
 
-  Plan plan{.sheets = group_sheets(mask, program.sheet_of_pool, recipe), .order_of_group = {}, .orders = {}};
+  Plan plan{
+      .sheets = group_sheets(mask, program.sheet_of_pool, recipe, lineup.seating), .order_of_group = {}, .orders = {}};
   const Timer launch_time = [&] {
     return modelled_us(sheet_work(plan, recipe), program.sheet_of_pool, recipe.pooled_heads,
                        launch_work(mask, goal, recipe), goal);
@@ -165,12 +282,27 @@ Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe
   return compiled;
 }
 
+Lineup learn_lineup(const Mask& mask, const Goal& goal, const std::vector<RankedRecipe>& ranked,
+                    const Ordering& ordering) {
+  return search_lineup(mask, goal, refined_candidates(mask, goal, ranked), ordering);
+}
+
+Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe, const Ordering& ordering) {
+  check_problem(goal.operation, goal.problem, mask.shape());
+  return compile_best(mask, goal, {&recipe, 1}, ordering, [&] {
+    return search_lineup(mask, goal, {&recipe, 1}, ordering);
+  });
+}
+
 Compiled compile_program(const Mask& mask, const Goal& goal, const Ordering& ordering) {
-  const Recipe recipe = rank_recipes(mask, goal, ordering.kind, false).front().recipe;
+  const std::vector<RankedRecipe> ranked = rank_recipes(mask, goal, ordering.kind, false);
+  std::vector<Recipe> recipes(ranked.size());
+  std::ranges::transform(ranked, recipes.begin(), &RankedRecipe::recipe);
   // The slices of a linear layer's input that are under way overflow the L2, which the model does not see. Tasks that
   // all sweep their columns upward read each line at about the same time.
   const bool sweeps = goal.operation == Operation::linear && !is_plain(ordering.kind);
-  return compile_recipe(mask, goal, recipe, sweeps ? Ordering{.kind = OrderKind::row_major} : ordering);
+  return compile_best(mask, goal, recipes, sweeps ? Ordering{.kind = OrderKind::row_major} : ordering,
+                      [&] { return learn_lineup(mask, goal, ranked, ordering); });
 }
 
 }  // namespace ziggs

@@ -29,7 +29,7 @@ struct Ordering {
 
 struct Compiled {
   Program program;    ///< With its modelled time.
-  OrderTable orders;  ///< Every order that the program uses, hits included.
+  OrderTable orders;  ///< Every order that the program uses, hits included, and its lineup if it has one.
   int64_t table_hits = 0;
   int64_t table_misses = 0;
 };
@@ -42,6 +42,16 @@ struct RankedRecipe {
 /// The recipes that are worth trying, fastest first by the cost model on a sample of the mask. A wide search is the
 /// tuner's: more groupings, splits and slot counts.
 std::vector<RankedRecipe> rank_recipes(const Mask& mask, const Goal& goal, OrderKind order, bool wide);
+
+/// Tries many more splits and group sizes on the best of a narrow search, and ranks them along with it.
+std::vector<RankedRecipe> refine_recipes(const Mask& mask, const Goal& goal, std::vector<RankedRecipe> ranked);
+
+/// The first stage of a learned compile: refines a narrow ranking, and regroups the rows of its best recipes.
+Lineup learn_lineup(const Mask& mask, const Goal& goal, const std::vector<RankedRecipe>& ranked,
+                    const Ordering& ordering);
+
+/// The second stage. The lineup's recipe must be legal.
+Compiled compile_lineup(const Mask& mask, const Goal& goal, const Lineup& lineup, const Ordering& ordering);
 
 /// Splits, groups and orders the mask as the recipe says.
 Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe, const Ordering& ordering);

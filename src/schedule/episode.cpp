@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "schedule/estimate.hpp"
 #include "support/math.hpp"
 
 namespace ziggs {
@@ -25,6 +26,9 @@ Episode::Episode(const Demand& demand, const Costs& costs)
     for_each_bit(users, [&](int bundle) { ++progress_[bundle].columns_left; });
     waiting_pairs_ += std::popcount(users);
   }
+  const Bounds least = bounds(costs, static_cast<double>(waiting_pairs_) / costs.columns_per_load, 0,
+                              static_cast<double>(need_.size()), demand.bundles);
+  reloads_ = costs.columns_per_load > 1 && least.pipe > least.link;
 }
 
 int Episode::first_free_consumer() const {
@@ -44,6 +48,11 @@ float Episode::even_share() const {
   return static_cast<float>(waiting_pairs_ + active_pairs_) / static_cast<float>(costs_.consumers);
 }
 
+/// Whether these columns leave the bundle with a step less to take.
+bool Episode::saves_step(uint32_t bundle, int columns) const {
+  return columns > (progress_[bundle].columns_left - 1) % costs_.columns_per_load;
+}
+
 /// What the bundle needs of a load, or 0 if that is too little to be worth a step.
 int Episode::claimable_columns(size_t load, uint32_t bundle) const {
   const int width = costs_.columns_per_load;
@@ -51,8 +60,7 @@ int Episode::claimable_columns(size_t load, uint32_t bundle) const {
   for (const uint32_t column : std::span(order_.columns).subspan(load * width, width)) {
     count += column != no_column && has_bit(need_[column], bundle) ? 1 : 0;
   }
-  const int left = progress_[bundle].columns_left;
-  return ceil_div(left - count, width) < ceil_div(left, width) ? count : 0;
+  return saves_step(bundle, count) ? count : 0;
 }
 
 size_t Episode::first_load_within(int reach) const {
@@ -93,16 +101,21 @@ Action Episode::pack(uint32_t seed) const {
     action.served += count * std::popcount(classes_[index].users);
   };
   take(seed, std::min(width, classes_[seed].size()));
+  // One user needs every column, so the load still has a use when others are left out.
+  const uint64_t lead = reloads_ ? bit(best_bit(action.users, [&](int bundle) { return progress_[bundle].lag; })) : 0;
   while (action.columns < width) {
     uint32_t best = 0;
     int best_count = 0;
     float best_score = lowest;
     for (uint32_t index = 0; index < std::min(classes_.size(), filler_classes); ++index) {
       const Class& filler = classes_[index];
-      const int count = std::min(width - action.columns, filler.size() & (width - 1));
-      if (count == 0) continue;
-      const auto score = static_cast<float>(std::popcount(filler.users & action.users) -
-                                            4 * std::popcount(filler.users & ~action.users));
+      const int spare = filler.size() & (width - 1);
+      if ((filler.users & lead) != lead || (spare == 0 && !reloads_)) continue;
+      const int count = std::min(width - action.columns, spare == 0 ? width : spare);
+      // Breaking into a class's whole loads is the last resort.
+      const auto score =
+          static_cast<float>(std::popcount(filler.users & action.users) -
+                             4 * std::popcount(filler.users & ~action.users) - (spare == 0 ? max_task_jobs : 0));
       if (score > best_score &&
           std::count(action.classes.begin(), action.classes.begin() + action.columns, index) == 0) {
         best = index;
@@ -113,6 +126,19 @@ Action Episode::pack(uint32_t seed) const {
     if (best_count == 0) break;
     take(best, best_count);
   }
+  return reloads_ && action.served < width * std::popcount(action.users) ? without_padded_users(action) : action;
+}
+
+/// Those that are left out get their columns from a later load.
+Action Episode::without_padded_users(Action action) const {
+  for_each_bit(action.users, [&](int bundle) {
+    const auto count =
+        static_cast<int>(std::count_if(action.classes.begin(), action.classes.begin() + action.columns,
+                                       [&](uint32_t index) { return has_bit(classes_[index].users, bundle); }));
+    if (saves_step(bundle, count) || count == action.columns) return;
+    action.users &= ~bit(bundle);
+    action.served -= count;
+  });
   return action;
 }
 
@@ -204,6 +230,7 @@ void Episode::load(const Action& action) {
     order_.columns.push_back(at < action.columns ? open_[classes_[action.classes[at]].next++] : no_column);
   }
   open_columns_ -= action.columns;
+  for (int at = 0; at < action.columns; ++at) classified_ &= (classes_[action.classes[at]].users & ~action.users) == 0;
   std::array<uint32_t, max_load_columns> taken = action.classes;
   for (int at = 0; at < action.columns; ++at) {
     if (taken[at] >= classes_.size() || classes_[taken[at]].size() > 0) continue;

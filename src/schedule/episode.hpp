@@ -77,7 +77,9 @@ class Episode {
   [[nodiscard]] int most_lagging() const;
   [[nodiscard]] float urgency(uint64_t users) const;
   [[nodiscard]] uint32_t most_urgent_class(int bundle) const;
+  [[nodiscard]] bool saves_step(uint32_t bundle, int columns) const;
   [[nodiscard]] Action pack(uint32_t seed) const;
+  [[nodiscard]] Action without_padded_users(Action action) const;
 
   struct Scene;
   [[nodiscard]] Scene survey() const;
@@ -93,6 +95,8 @@ class Episode {
   void serve(size_t load, int bundle);
 
   Costs costs_;
+  /// The link has time to spare, so a column is loaded again if that saves a padded step.
+  bool reloads_ = false;
   Ring ring_;
   Order order_;
   std::vector<int64_t> entries_;  ///< The ring entry of each load.

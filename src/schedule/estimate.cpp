@@ -28,11 +28,7 @@ double rough_cycles(const Members& members, const Costs& costs) {
     steps += own;
     longest = std::max(longest, own);
   }
-  const double columns = count_columns(all);
-  const auto jobs = static_cast<double>(members.size());
-  return std::max({steps * costs.step_pipe + columns * costs.column_pipe + jobs * costs.job_pipe,
-                   columns * costs.column_link + jobs * costs.job_link,
-                   longest * costs.step_latency + costs.hold_latency + costs.store_latency});
+  return bounds(costs, steps, longest, count_columns(all), static_cast<double>(members.size())).most();
 }
 
 double ordered_cycles(const Members& members, const Costs& costs, OrderKind kind) {

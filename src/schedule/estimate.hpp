@@ -1,11 +1,27 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "schedule/compile.hpp"
+#include "schedule/cost.hpp"
 
 namespace ziggs {
+
+/// The cycles that some jobs take at least, by each of the three things that can limit them.
+struct Bounds {
+  double pipe = 0;
+  double link = 0;
+  double latency = 0;
+  [[nodiscard]] double most() const { return std::max({pipe, link, latency}); }
+};
+
+/// The jobs take `steps` in all, and the longest of them `longest`. They load `columns`.
+inline Bounds bounds(const Costs& costs, double steps, double longest, double columns, double jobs) {
+  return {.pipe = steps * costs.step_pipe + columns * costs.column_pipe + jobs * costs.job_pipe,
+          .link = columns * costs.column_link + jobs * costs.job_link,
+          .latency = longest * costs.step_latency + costs.hold_latency + costs.store_latency};
+}
 
 /// One pool that stands for all of a mask's.
 struct Sample {

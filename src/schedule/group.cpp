@@ -45,13 +45,32 @@ std::vector<std::vector<const Item*>> partition(std::span<const Item> items, siz
   return parts;
 }
 
-std::vector<Group> group_pool(const Mask& mask, int64_t pool, const Recipe& recipe) {
+Bundle make_bundle(std::vector<const Row*> rows) {
+  std::ranges::sort(rows);
+  Bundle bundle{.rows = std::move(rows), .columns = {}};
+  for (const Row* row : bundle.rows) bundle.columns = unite(bundle.columns, row->columns);
+  return bundle;
+}
+
+bool names_each_once(std::vector<uint32_t> seats, size_t rows) {
+  std::ranges::sort(seats);
+  return seats.size() == rows && seats.back() == rows - 1 && std::ranges::adjacent_find(seats) == seats.end();
+}
+
+std::vector<Group> group_pool(const Mask& mask, int64_t pool, const Recipe& recipe,
+                              const std::vector<uint32_t>& seats) {
   const std::vector<Row> rows = split_rows(mask, pool, recipe);
+  const bool reseats = names_each_once(seats, rows.size());
   const auto batches = batch_rows(rows, recipe);
   std::vector<std::vector<Group>> of_batch(batches.size());
   parallel_for(batches.size(), [&](size_t batch) {
-    const std::vector<Bundle> bundles = bundle_rows(batches[batch], recipe);
-    for (const auto& members : group_bundles(bundles, recipe)) of_batch[batch].push_back(make_group(members));
+    std::vector<Bundle> bundles = bundle_rows(batches[batch], recipe);
+    const auto groups = group_bundles(bundles, recipe);
+    for (Bundle& bundle : std::span(bundles).first(reseats ? bundles.size() : 0)) {
+      for (const Row*& row : bundle.rows) row = &rows[seats[row - rows.data()]];
+      bundle = make_bundle(std::move(bundle.rows));
+    }
+    for (const auto& members : groups) of_batch[batch].push_back(make_group(members));
   });
   std::vector<Group> groups;
   for (auto& some : of_batch) std::ranges::move(some, std::back_inserter(groups));
@@ -112,10 +131,7 @@ std::vector<std::span<const Row>> batch_rows(std::span<const Row> rows, const Re
 std::vector<Bundle> bundle_rows(std::span<const Row> batch, const Recipe& recipe) {
   std::vector<Bundle> bundles;
   for (auto& rows : partition(batch, recipe.rows_per_job(), recipe.rows_per_job(), recipe.by_similarity)) {
-    std::ranges::sort(rows);
-    Bundle& bundle = bundles.emplace_back();
-    for (const Row* row : rows) bundle.columns = unite(bundle.columns, row->columns);
-    bundle.rows = std::move(rows);
+    bundles.push_back(make_bundle(std::move(rows)));
   }
   std::ranges::sort(bundles, {}, [](const Bundle& bundle) { return bundle.rows.front(); });
   return bundles;
@@ -169,10 +185,13 @@ Group make_group(std::span<const Bundle* const> bundles) {
 }
 
 std::vector<std::vector<Group>> group_sheets(const Mask& mask, std::span<const uint32_t> sheet_of_pool,
-                                             const Recipe& recipe) {
+                                             const Recipe& recipe, const Seating& seating) {
   const std::vector<int64_t> pools = first_pools(sheet_of_pool);
   std::vector<std::vector<Group>> sheets(pools.size());
-  parallel_for(sheets.size(), [&](size_t sheet) { sheets[sheet] = group_pool(mask, pools[sheet], recipe); });
+  parallel_for(sheets.size(), [&](size_t sheet) {
+    sheets[sheet] =
+        group_pool(mask, pools[sheet], recipe, sheet < seating.size() ? seating[sheet] : std::vector<uint32_t>{});
+  });
   return sheets;
 }
 

@@ -51,9 +51,13 @@ std::vector<std::vector<const Bundle*>> group_bundles(std::span<const Bundle> bu
 
 Group make_group(std::span<const Bundle* const> bundles);
 
+/// For each sheet, the row that takes each row's place once they are bundled and grouped. Rows count as `split_rows`
+/// lists them. A sheet's rows stay where they are unless its list names each of them once.
+using Seating = std::vector<std::vector<uint32_t>>;
+
 /// All of the steps above, for each sheet.
 std::vector<std::vector<Group>> group_sheets(const Mask& mask, std::span<const uint32_t> sheet_of_pool,
-                                             const Recipe& recipe);
+                                             const Recipe& recipe, const Seating& seating = {});
 
 /// Puts the group's rows and columns in place of the order's indices.
 Task make_task(Group group, const Order& order);

@@ -12,6 +12,7 @@
 #include <random>
 #include <utility>
 
+#include "schedule/estimate.hpp"
 #include "schedule/simulate.hpp"
 #include "support/math.hpp"
 #include "support/parallel.hpp"
@@ -76,11 +77,11 @@ int64_t count_pairs(const Demand& demand) {
 bool has_room(const Lesson& lesson) {
   const Costs& costs = lesson.costs;
   const int64_t columns = std::ssize(lesson.demand->users);
-  const int64_t jobs = lesson.demand->bundles;
   const int64_t steps = ceil_div(count_pairs(*lesson.demand), costs.columns_per_load);
-  const int64_t bound = std::max(steps * costs.step_pipe + columns * costs.column_pipe + jobs * costs.job_pipe,
-                                 columns * costs.column_link + jobs * costs.job_link);
-  return columns > 0 && 200 * lesson.best.cycles > 201 * bound && decisions(lesson) <= max_lesson_decisions;
+  const Bounds least =
+      bounds(costs, static_cast<double>(steps), 0, static_cast<double>(columns), lesson.demand->bundles);
+  return columns > 0 && static_cast<double>(lesson.best.cycles) > 1.005 * std::max(least.pipe, least.link) &&
+         decisions(lesson) <= max_lesson_decisions;
 }
 
 /// The lessons that learning could improve, shuffled so that any stretch of them is a fair sample.

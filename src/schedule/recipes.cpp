@@ -1,6 +1,8 @@
 // Searches recipes in rounds. Each round varies one choice of the best few recipes so far.
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <optional>
 
 #include "schedule/compile.hpp"
 #include "schedule/estimate.hpp"
@@ -17,8 +19,10 @@ struct Breadth {
   size_t leaders;
   double margin;
 };
-constexpr Breadth narrow_search{2, 1.25};
+constexpr Breadth narrow_search{3, 1.25};
 constexpr Breadth wide_search{5, 1.8};
+/// The live blocks of all the samples that refining may group.
+constexpr int64_t refined_blocks = int64_t{1} << 23;
 
 class Search {
  public:
@@ -29,8 +33,19 @@ class Search {
     try_all(first_recipes());
     vary(&Search::other_groupings);
     vary(&Search::other_splits);
-    vary(&Search::other_group_sizes);
+    // Which split is best depends on how the tasks fill the GPU.
+    vary(&Search::other_group_sizes, 2);
     if (wide_) vary(&Search::fewer_slots);
+    return std::move(ranked_);
+  }
+
+  std::vector<RankedRecipe> refine(std::vector<RankedRecipe> ranked) {
+    ranked_ = std::move(ranked);
+    blocks_left_ = refined_blocks;
+    for (int round = 0; round < 2; ++round) {
+      vary(&Search::every_split);
+      vary(&Search::every_group_size);
+    }
     return std::move(ranked_);
   }
 
@@ -41,6 +56,7 @@ class Search {
     int64_t count = 0;
     int64_t columns = 0;
     int longest = 0;
+    int usual = 0;  ///< The longest of those within twice the median.
     [[nodiscard]] int mean() const { return static_cast<int>(columns / count) + 1; }
   };
 
@@ -50,14 +66,15 @@ class Search {
   }
 
   Rows count_rows(const Recipe& recipe) {
-    Rows rows;
+    std::vector<int> lengths;
     for (const Row& row : split_rows(mask_, sample(recipe.pooled_heads).pool, recipe)) {
-      const int columns = count_columns(row.columns);
-      ++rows.count;
-      rows.columns += columns;
-      rows.longest = std::max(rows.longest, columns);
+      lengths.push_back(count_columns(row.columns));
     }
-    return rows;
+    std::ranges::sort(lengths);
+    return {.count = std::ssize(lengths),
+            .columns = std::accumulate(lengths.begin(), lengths.end(), int64_t{0}),
+            .longest = lengths.back(),
+            .usual = *(std::ranges::upper_bound(lengths, 2 * lengths[lengths.size() / 2]) - 1)};
   }
 
   [[nodiscard]] int64_t pools(const Recipe& recipe) const {
@@ -66,15 +83,18 @@ class Search {
   }
 
   /// Splits rows that are over `factor` times the mean, or that are too few to give every consumer `turns` jobs.
-  Recipe with_split(Recipe recipe, int factor, int turns) {
-    recipe.split_columns = 0;
-    const Rows rows = count_rows(recipe);
+  Recipe with_split(const Recipe& recipe, int factor, int turns) {
+    const Rows rows = count_whole_rows(recipe);
     const int64_t places = int64_t{goal_.target.multiprocessors} * recipe.kernel.consumers * recipe.rows_per_job();
     const int64_t segments = places * turns / pools(recipe) / rows.count;
     int64_t most = int64_t{factor} * rows.mean();
     if (segments > 1) most = std::min(most, ceil_div<int64_t>(rows.mean(), segments));
-    most =
-        round_up<int64_t>(std::max<int64_t>(most, 4 * int64_t{recipe.columns_per_load()}), recipe.columns_per_load());
+    return split_at(recipe, most, rows);
+  }
+
+  [[nodiscard]] Recipe split_at(Recipe recipe, int64_t most, const Rows& rows) const {
+    const int64_t width = recipe.columns_per_load();
+    most = round_up(std::max(most, 4 * width), width);
     recipe.split_columns = most < rows.longest ? static_cast<int>(most) : unsplit(recipe);
     return recipe;
   }
@@ -137,9 +157,39 @@ class Search {
     return recipes;
   }
 
+  Rows count_whole_rows(Recipe recipe) {
+    recipe.split_columns = 0;
+    return count_rows(recipe);
+  }
+
   Recipes other_splits(const Recipe& base) {
     Recipes recipes{with_split(base, 2, 2), with_split(base, 6, 1), base};
     recipes.back().split_columns = unsplit(base);
+    // Segments that are as long as the other rows can join those that load their columns anyway.
+    const Rows rows = count_whole_rows(base);
+    if (rows.usual < rows.longest && !is_plain(order_)) {
+      recipes.emplace_back(split_at(base, rows.usual, rows)).by_similarity = true;
+    }
+    return recipes;
+  }
+
+  Recipes every_split(const Recipe& base) {
+    const Rows rows = count_whole_rows(base);
+    Recipes recipes;
+    for (int64_t most = std::max(rows.usual, 4);; most += most / 4) {
+      for (const bool similar : {true, false}) recipes.emplace_back(split_at(base, most, rows)).by_similarity = similar;
+      if (most >= rows.longest) return recipes;
+    }
+  }
+
+  /// With few consumers, a job that has no others beside it wastes too much for any size but whole turns to win.
+  Recipes every_group_size(const Recipe& base) {  // NOLINT(readability-convert-member-functions-to-static)
+    const int consumers = base.kernel.consumers;
+    const int stride = consumers <= 4 ? consumers : 1;
+    Recipes recipes;
+    for (int size = round_up(consumers * 2 / 3 + 1, stride); size <= max_task_jobs; size += stride) {
+      recipes.emplace_back(base).group_jobs = size;
+    }
     return recipes;
   }
 
@@ -171,15 +221,20 @@ class Search {
     return recipes;
   }
 
-  void vary(Recipes (Search::*variants)(const Recipe&)) {
+  /// Varies the best `each` recipes of every leading kernel.
+  void vary(Recipes (Search::*variants)(const Recipe&), int each = 1) {
     const Breadth breadth = wide_ ? wide_search : narrow_search;
     std::vector<KernelConfig> kernels;
+    size_t leaders = 0;
     Recipes recipes;
     for (const auto& [recipe, modelled_us] : ranked_) {
-      if (kernels.size() == breadth.leaders || modelled_us > breadth.margin * ranked_.front().modelled_us) break;
-      if (std::ranges::count(kernels, recipe.kernel) != 0) continue;
+      if (modelled_us > breadth.margin * ranked_.front().modelled_us) break;
+      const auto turn = std::ranges::count(kernels, recipe.kernel);
+      if (turn == each || (turn == 0 && ++leaders > breadth.leaders)) continue;
       kernels.push_back(recipe.kernel);
-      std::ranges::copy((this->*variants)(recipe), std::back_inserter(recipes));
+      const Recipes some = (this->*variants)(recipe);
+      if (blocks_left_ && (*blocks_left_ -= std::ssize(some) * count_rows(recipe).columns) < 0) break;
+      recipes.insert(recipes.end(), some.begin(), some.end());
     }
     try_all(recipes);
   }
@@ -200,7 +255,8 @@ class Search {
   const Goal& goal_;
   OrderKind order_;
   bool wide_;
-  std::map<int, Sample> samples_;  ///< By pooled heads.
+  std::optional<int64_t> blocks_left_;  ///< Only refining has a bound.
+  std::map<int, Sample> samples_;       ///< By pooled heads.
   std::vector<RankedRecipe> ranked_;
 };
 
@@ -209,6 +265,10 @@ class Search {
 std::vector<RankedRecipe> rank_recipes(const Mask& mask, const Goal& goal, OrderKind order, bool wide) {
   check_problem(goal.operation, goal.problem, mask.shape());
   return Search(mask, goal, order, wide).run();
+}
+
+std::vector<RankedRecipe> refine_recipes(const Mask& mask, const Goal& goal, std::vector<RankedRecipe> ranked) {
+  return Search(mask, goal, OrderKind::greedy, false).refine(std::move(ranked));
 }
 
 }  // namespace ziggs

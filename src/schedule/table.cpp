@@ -1,5 +1,6 @@
 #include "schedule/table.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -49,6 +50,29 @@ Order decode_order(std::string_view bytes, uint32_t jobs, size_t columns_per_loa
     order.columns.push_back(column);
   }
   return order;
+}
+
+/// Stands for the fields of a recipe that decide whether it is legal.
+uint64_t family(const Recipe& recipe) {
+  const auto [engine, consumers, warps, rows, keys, slots, width] = recipe.kernel;
+  const auto kind = static_cast<int>(engine);
+  return digest(std::array{kind, consumers, warps, rows, keys, slots, width, recipe.unit, recipe.pooled_heads}).low;
+}
+
+Lineup decode_lineup(std::string_view bytes, std::span<const Recipe> recipes) {
+  ByteReader reader(bytes);
+  Lineup lineup{.nanoseconds = reader.get()};
+  const auto known = std::ranges::find(recipes, reader.get(), family);
+  if (known == recipes.end()) refuse("the lineup is for another kernel.");
+  lineup.recipe = *known;
+  lineup.recipe.group_jobs = static_cast<int>(reader.get(max_task_jobs - 1)) + 1;
+  lineup.recipe.split_columns = static_cast<int>(reader.get(INT32_MAX));
+  lineup.recipe.by_similarity = reader.get(1) != 0;
+  while (!reader.at_end()) {
+    std::vector<uint32_t>& seats = lineup.seating.emplace_back(reader.get_count());
+    for (uint32_t row = 0; row < seats.size(); ++row) seats[row] = row + static_cast<uint32_t>(reader.get_signed());
+  }
+  return lineup;
 }
 
 }  // namespace
@@ -104,6 +128,29 @@ std::optional<TimedOrder> OrderTable::find(const Digest& key, const Demand& dema
   }
   if (!is_valid(found.order, demand, costs) || task_cycles(found.order, costs) != found.cycles) return std::nullopt;
   return found;
+}
+
+void OrderTable::insert(const Digest& key, const Lineup& lineup) {
+  const Recipe& recipe = lineup.recipe;
+  ByteWriter writer;
+  writer.put(lineup.nanoseconds);
+  writer.put(family(recipe));
+  for (const int field : {recipe.group_jobs - 1, recipe.split_columns, recipe.by_similarity ? 1 : 0}) writer.put(field);
+  for (const std::vector<uint32_t>& seats : lineup.seating) {
+    writer.put(seats.size());
+    for (int64_t row = 0; const uint32_t seat : seats) writer.put_signed(seat - row++);
+  }
+  keep_better(key, {lineup.nanoseconds, false, writer.bytes()});
+}
+
+std::optional<Lineup> OrderTable::find(const Digest& key, std::span<const Recipe> recipes) const {
+  const auto place = entries_.find(key);
+  if (place == entries_.end()) return std::nullopt;
+  try {
+    return decode_lineup(place->second.order, recipes);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 OrderTable read_table(const std::filesystem::path& path) {

@@ -9,6 +9,7 @@
 #include "schedule/check.hpp"
 #include "schedule/columns.hpp"
 #include "schedule/pools.hpp"
+#include "schedule/regroup.hpp"
 #include "support/parallel.hpp"
 #include "target/configs.hpp"
 #include "tests/support/masks.hpp"
@@ -138,6 +139,58 @@ TEST_CASE("Greedy entries serve a greedy compile, and do not stop learning") {
       compile_recipe(mask, h100_goal(), small_recipe(), {.kind = OrderKind::learned, .table = &greedy.orders});
   CHECK(learned.table_hits == 0);
   CHECK(learned.program.microseconds < greedy.program.microseconds);
+}
+
+TEST_CASE("A learned lineup is right, no slower than greedy, and serves both orders from its table") {
+  const uint64_t seed = GENERATE(range(0, 10));
+  CAPTURE(seed);
+  std::mt19937_64 random(seed);
+  const Mask mask = seed == 0 ? scattered_mask(96, 16) : random_mask(seed);
+  const Goal goal = random_goal(mask.shape(), random);
+  const Compiled learned = compile_program(mask, goal, {.kind = OrderKind::learned});
+  CHECK_NOTHROW(check_program(mask, learned.program));
+  CHECK(learned.program.microseconds <= compile_program(mask, goal, {}).program.microseconds);
+
+  const OrderTable table = OrderTable::decode(learned.orders.encode());
+  for (const OrderKind kind : {OrderKind::greedy, OrderKind::learned}) {
+    const Compiled again = compile_program(mask, goal, {.kind = kind, .seed = 1, .table = &table});
+    CHECK(again.table_misses == 0);
+    CHECK(again.program.sheets == learned.program.sheets);
+  }
+}
+
+TEST_CASE("Regrouping loads fewer bytes on a scattered mask") {
+  const Mask mask = scattered_mask(128, 16);
+  const Goal goal = h100_goal();
+  Lineup lineup{.recipe = small_recipe()};
+  lineup.recipe.group_jobs = 4;
+  const auto loaded_bytes = [&] {
+    const Program program = compile_lineup(mask, goal, lineup, {}).program;
+    CHECK_NOTHROW(check_program(mask, program));
+    return count_traffic(mask, program).loaded_bytes;
+  };
+  const int64_t before = loaded_bytes();
+  lineup.seating = regroup(mask, std::array{0U}, lineup.recipe, model_costs(goal, lineup.recipe), {.effort = 1 << 26});
+  CHECK(loaded_bytes() < before * 98 / 100);
+}
+
+TEST_CASE("A seating that does not name each row once moves none") {
+  const Mask mask = scattered_mask(4, 16);
+  const auto seating = GENERATE(Seating{{0, 1, 2}}, Seating{{1, 1, 2, 3}}, Seating{{4, 0, 1, 2}}, Seating{{}, {0}});
+  CHECK(compile_lineup(mask, h100_goal(), {.recipe = small_recipe(), .seating = seating}, {}).program ==
+        compile_recipe(mask, h100_goal(), small_recipe(), {}).program);
+}
+
+TEST_CASE("A global row is cut so that its segments join rows with the same columns") {
+  const Mask mask = block_mask(512, 512, 32, [](int64_t row) {
+    std::set<int64_t> columns;
+    for (int64_t column = 0; column < 512; ++column) {
+      if (row == 0 || std::abs(row - column) <= 16) columns.insert(column);
+    }
+    return columns;
+  });
+  const Recipe recipe = compile_program(mask, h100_goal({.batch = 2}), {}).program.recipe;
+  CHECK(recipe.split_columns < 40);
 }
 
 TEST_CASE("One entry serves other positions and lengths") {

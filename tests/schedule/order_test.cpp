@@ -43,6 +43,22 @@ TEST_CASE("Any sequence of shortlisted actions gives a valid order") {
   CHECK(is_valid(episode.order(), demand, costs));
 }
 
+TEST_CASE("A column is loaded again if the link has room and that saves a padded step") {
+  Costs costs = warp_costs(4, 8, 32);
+  // Each bundle has one step of work, but any load of two columns has only half of another's.
+  const Demand demand{.bundles = 3, .users = {0b011, 0b101, 0b110}};
+  const auto steps = [&](int column_link) {
+    costs.column_link = costs.job_link = column_link;
+    const Order order = greedy_order(demand, costs);
+    CHECK(is_valid(order, demand, costs));
+    int count = 0;
+    for (const uint64_t users : order.users) count += std::popcount(users);
+    return count;
+  };
+  CHECK(steps(1) == 3);
+  CHECK(steps(10'000) == 5);
+}
+
 TEST_CASE("A trace obeys the ring") {
   std::mt19937_64 random(GENERATE(range(0, 10)));
   const Costs costs = warp_costs(8, 9);

@@ -33,19 +33,28 @@ struct Subject {
   std::string name;
   Mask mask;
   Goal goal;
-  Recipe recipe;                ///< The one that `compile` takes.
-  std::vector<Demand> demands;  ///< The distinct ones, in the order that `compile` meets them.
+  Recipe greedy_recipe;
+  Lineup lineup;                ///< The one that a learned `compile` takes.
+  std::vector<Demand> demands;  ///< The lineup's distinct ones, in the order that `compile` meets them.
 };
 
-Subject load_subject(const Input& input, const Target& target) {
+/// Naming the weights keeps the shipped table out.
+Ordering greedy_ordering(uint64_t seed = 0, const OrderTable* table = nullptr) {
+  return {.kind = OrderKind::greedy, .seed = seed, .table = table, .trial_weights = &shipped_weights()};
+}
+
+Subject load_subject(const Input& input, const Target& target, uint64_t seed) {
   const Pattern pattern = load_pattern(input.path, {});
   Subject subject{input.name, pattern.mask,
                   make_goal(Operation::attention, pattern.problem, pattern.mask.shape(), target)};
-  const Recipe& recipe = subject.recipe =
-      rank_recipes(subject.mask, subject.goal, OrderKind::learned, false).front().recipe;
+  const auto ranked = rank_recipes(subject.mask, subject.goal, OrderKind::learned, false);
+  subject.greedy_recipe = ranked.front().recipe;
+  subject.lineup = learn_lineup(subject.mask, subject.goal, ranked, greedy_ordering(seed));
+  const Recipe& recipe = subject.lineup.recipe;
   const Costs costs = model_costs(subject.goal, recipe);
   std::set<Digest> keys;
-  for (auto& sheet : group_sheets(subject.mask, number_equal_pools(subject.mask, recipe.pooled_heads), recipe)) {
+  const auto sheet_of_pool = number_equal_pools(subject.mask, recipe.pooled_heads);
+  for (auto& sheet : group_sheets(subject.mask, sheet_of_pool, recipe, subject.lineup.seating)) {
     for (Group& group : sheet) {
       if (keys.insert(OrderTable::key(group.demand, costs)).second) subject.demands.push_back(std::move(group.demand));
     }
@@ -67,25 +76,27 @@ std::vector<Lesson> learned_from(std::vector<Lesson> lessons, uint64_t seed) {
 double launch_time(const Subject& subject, std::span<const Lesson> lessons) {
   OrderTable table;
   for (const Lesson& lesson : lessons) table.insert(OrderTable::key(*lesson.demand, lesson.costs), lesson.best);
-  // Naming the weights keeps the shipped table's orders out.
-  const Ordering ordering{.kind = OrderKind::greedy, .table = &table, .trial_weights = &shipped_weights()};
-  return compile_recipe(subject.mask, subject.goal, subject.recipe, ordering).program.microseconds;
+  return compile_lineup(subject.mask, subject.goal, subject.lineup, greedy_ordering(0, &table)).program.microseconds;
 }
 
 struct Comparison {
-  Numbers times_us;  ///< Unshared, row-major, grouped, greedy, random, annealed and learned.
+  Numbers times_us;  ///< Unshared, row-major, grouped, greedy, lined up, random, annealed and learned.
   double greedy_us = 0;
   int64_t episodes = 0;
 };
 
 Comparison compare_orders(const Subject& subject, uint64_t seed) {
-  const std::vector<Lesson> greedy = greedy_lessons(subject.demands, model_costs(subject.goal, subject.recipe));
+  const std::vector<Lesson> greedy = greedy_lessons(subject.demands, model_costs(subject.goal, subject.lineup.recipe));
   const std::vector<Lesson> learned = learned_from(greedy, seed);
-  Comparison result{.greedy_us = launch_time(subject, greedy)};
+  const auto on_greedy_recipe = [&](const Ordering& ordering) {
+    return compile_recipe(subject.mask, subject.goal, subject.greedy_recipe, ordering).program.microseconds;
+  };
+  Comparison result{.greedy_us = on_greedy_recipe(greedy_ordering())};
+  const double lined_up_us = launch_time(subject, greedy);
   for (const Lesson& lesson : learned) result.episodes += lesson.episodes;
   // As in `compile`, the greedy orders stay if shorter tasks balance worse.
   const auto kept = [&](std::span<const Lesson> lessons) {
-    return std::min(result.greedy_us, launch_time(subject, lessons));
+    return std::min(lined_up_us, launch_time(subject, lessons));
   };
   const auto searched = [&](auto search) {
     std::vector<Lesson> lessons = greedy;
@@ -93,14 +104,14 @@ Comparison compare_orders(const Subject& subject, uint64_t seed) {
                  [&](size_t at) { lessons[at].best = search(greedy[at], learned[at].episodes, (seed << 32) + at); });
     return kept(lessons);
   };
-  result.times_us = {
-      compile_program(subject.mask, subject.goal, {OrderKind::unshared}).program.microseconds,
-      compile_program(subject.mask, subject.goal, {OrderKind::row_major}).program.microseconds,
-      compile_recipe(subject.mask, subject.goal, subject.recipe, {OrderKind::row_major}).program.microseconds,
-      result.greedy_us,
-      searched(search_randomly),
-      searched(anneal),
-      kept(learned)};
+  result.times_us = {compile_program(subject.mask, subject.goal, {OrderKind::unshared}).program.microseconds,
+                     compile_program(subject.mask, subject.goal, {OrderKind::row_major}).program.microseconds,
+                     on_greedy_recipe({OrderKind::row_major}),
+                     result.greedy_us,
+                     lined_up_us,
+                     searched(search_randomly),
+                     searched(anneal),
+                     kept(learned)};
   return result;
 }
 
@@ -114,7 +125,7 @@ Gaps measure_gaps(const Subject& subject, const Arguments& arguments) {
   std::mt19937_64 random(arguments.seed);
   std::vector<Demand> demands(arguments.small_groups);
   for (Demand& demand : demands) demand = shrunk_demand(subject.demands[random() % subject.demands.size()], random);
-  const Costs costs = model_costs(subject.goal, shrunk_recipe(subject.recipe));
+  const Costs costs = model_costs(subject.goal, shrunk_recipe(subject.lineup.recipe));
   const std::vector<Lesson> greedy = greedy_lessons(demands, costs);
   const std::vector<Lesson> learned = learned_from(greedy, arguments.seed);
   Gaps gaps{Numbers(demands.size()), Numbers(demands.size())};
@@ -140,8 +151,9 @@ std::string cells(const Numbers& values, int decimals) {
 }
 
 void print_orders(std::span<const Subject> subjects, uint64_t seed) {
-  print_line("| Case | Unshared | Row-major | Grouped | Greedy | Random | Annealed | Learned | Simulator calls |");
-  print_line("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
+  print_line(
+      "| Case | Unshared | Row-major | Grouped | Greedy | Lined up | Random | Annealed | Learned | Simulator calls |");
+  print_line("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
   std::map<size_t, Numbers> ratios;
   for (const Subject& subject : subjects) {
     const auto [times_us, greedy_us, episodes] = compare_orders(subject, seed);
@@ -174,7 +186,8 @@ void print_gaps(std::span<const Subject> subjects, const Arguments& arguments) {
 ExitStatus ablate(const Arguments& arguments) {
   const Target target = find_target(arguments.gpu);
   std::vector<Subject> subjects;
-  for (const Input& input : find_inputs(arguments.patterns)) subjects.push_back(load_subject(input, target));
+  for (const Input& input : find_inputs(arguments.patterns))
+    subjects.push_back(load_subject(input, target, arguments.seed));
   print_line(concat("Microseconds of attention, modelled for the ", target.name, ":"));
   print_line("");
   print_orders(subjects, arguments.seed);
