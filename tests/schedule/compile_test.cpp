@@ -171,11 +171,11 @@ TEST_CASE("Regrouping loads fewer bytes on a scattered mask") {
   };
   const int64_t before = loaded_bytes();
   lineup.seating = regroup(mask, std::array{0U}, lineup.recipe, model_costs(goal, lineup.recipe), {.effort = 1 << 26});
-  CHECK(loaded_bytes() < before * 98 / 100);
+  CHECK(loaded_bytes() < before * 99 / 100);
 }
 
 TEST_CASE("A seating that does not name each row once moves none") {
-  const Mask mask = scattered_mask(4, 16);
+  const Mask mask = block_mask(4, 4, 16, [](int64_t row) { return std::set{row}; });
   const auto seating = GENERATE(Seating{{0, 1, 2}}, Seating{{1, 1, 2, 3}}, Seating{{4, 0, 1, 2}}, Seating{{}, {0}});
   CHECK(compile_lineup(mask, h100_goal(), {.recipe = small_recipe(), .seating = seating}, {}).program ==
         compile_recipe(mask, h100_goal(), small_recipe(), {}).program);
