@@ -170,7 +170,8 @@ double crowded_share(const Program& program, int64_t blocks) {
   for (const uint32_t sheet : program.sheet_of_pool) tasks += std::ssize(program.sheets[sheet].tasks);
   tasks *= int64_t{problem.batch} * problem.heads / program.recipe.pooled_heads / std::ssize(program.sheet_of_pool) *
            value_slices(program.operation, program.recipe.kernel, problem);
-  return static_cast<double>(tasks % blocks * (tasks / blocks + 1)) / static_cast<double>(tasks);
+  const int64_t crowded = tasks % blocks * ceil_div(tasks, blocks);
+  return static_cast<double>(crowded) / static_cast<double>(tasks);
 }
 
 /// Times each recipe as it is and after a short regrouping. The best one then tries shortening some of its tasks,

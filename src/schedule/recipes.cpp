@@ -233,7 +233,8 @@ class Search {
       if (turn == each || (turn == 0 && ++leaders > breadth.leaders)) continue;
       kernels.push_back(recipe.kernel);
       const Recipes some = (this->*variants)(recipe);
-      if (blocks_left_ && (*blocks_left_ -= std::ssize(some) * count_rows(recipe).columns) < 0) break;
+      if (blocks_left_) *blocks_left_ -= std::ssize(some) * count_rows(recipe).columns;
+      if (blocks_left_.value_or(0) < 0) break;
       recipes.insert(recipes.end(), some.begin(), some.end());
     }
     try_all(recipes);
