@@ -11,7 +11,7 @@ def test_the_ablation_has_the_compilers_own_times_and_nothing_beats_the_optimum(
     lines = run(BIN / "ziggs-ablate", "mask.npy", "--small-groups", "2").stdout.splitlines()
     assert "modelled for the h100" in lines[0]
     orders, gaps = (line.split("|")[2:-1] for line in lines if line.startswith("| mask "))
-    unshared, row_major, _, greedy, random, annealed, learned = map(float, orders[:-1])
+    unshared, row_major, _, greedy, _, random, annealed, learned = map(float, orders[:-1])
     for order, time in {"unshared": unshared, "row-major": row_major, "greedy": greedy, "learned": learned}.items():
         compiled = by_name(sched("compile", "mask.npy", "--order", order, "--json"))["mask"]
         assert time == pytest.approx(compiled["modelled_us"], abs=0.051)

@@ -68,6 +68,15 @@ TEST_CASE("each pass compiles with every option, on each engine") {
   for (const Cubin& cubin : cubins) CHECK(cubin.log.find("serializ") == std::string::npos);
 }
 
+TEST_CASE("the tile engine gathers with no spill") {
+  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+    const Goal goal{operation, {}, find_target("h100")};
+    KernelShape shape = kernel_shape(operation, default_configs(operation, {}, goal.target).front(), {});
+    shape.gathers = true;
+    CHECK_FALSE(compile_kernels(program_variant(goal, shape, goal.target.arch)).degraded());
+  }
+}
+
 TEST_CASE("a kernel with too few registers is noticed") {
   const KernelConfig crowded{.engine = Engine::warp, .consumers = 24, .warps = 1, .rows = 16, .keys = 16, .slots = 4};
   const KernelShape shape = kernel_shape(Operation::attention, crowded, {.head_dim = 256, .value_dim = 256});

@@ -77,6 +77,15 @@ void on_both_paths(const std::function<void(const Target&)>& check) {
   SECTION("sm_80") { check(find_target("a10")); }
 }
 
+/// Opens a section for each run of so many seeds.
+void for_each_seed(uint64_t seeds, uint64_t run, const std::function<void(uint64_t)>& check) {
+  for (uint64_t first = 0; first < seeds; first += run) {
+    DYNAMIC_SECTION("seeds from " << first) {
+      for (uint64_t seed = first; seed < first + run; ++seed) check(seed);
+    }
+  }
+}
+
 Mask window_with_global_rows() {
   return mask_from({.queries = 1500, .keys = 1500},
                    [](int64_t, int64_t query, int64_t key) { return query < 20 || std::abs(query - key) < 70; });
@@ -96,17 +105,13 @@ TEST_CASE("the sparse products are right on the hard cases") {
 
 TEST_CASE("attention matches float64 on random masks and recipes") {
   on_both_paths([](const Target& target) {
-    for (uint64_t seed = 0; seed < 150; ++seed) check_random_case(run_on_gpu, target, Operation::attention, seed);
+    for_each_seed(150, 25, [&](uint64_t seed) { check_random_case(run_on_gpu, target, Operation::attention, seed); });
   });
 }
 
 TEST_CASE("gradients and options match the CPU's on random masks and recipes") {
   on_both_paths([](const Target& target) {
-    for (uint64_t first = 0; first < 40; first += 5) {
-      DYNAMIC_SECTION("seeds from " << first) {
-        for (uint64_t seed = first; seed < first + 5; ++seed) check_random_gradients(run_on_gpu, target, seed);
-      }
-    }
+    for_each_seed(40, 5, [&](uint64_t seed) { check_random_gradients(run_on_gpu, target, seed); });
   });
 }
 
