@@ -61,14 +61,13 @@ class EngineOn<Cores::scalar> {
 
   template <class Left>
   __forceinline__ void score_alone(Scores (&scores)[strips], const Left& held, u32 slot) const {
-    EngineOn afresh;
-    afresh.quad_lane_ = lane_afresh();
-    afresh.start_scoring<key_panels>(scores, held, slot, ~0U);
+    start_scoring<key_panels>(scores, held, slot, ~0U);
   }
 
   template <Panels panels, int count, class Left>
   __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot, u32 live_keys) const {
-    const u32 quad_lane = shape.backward() ? lane_afresh() : quad_lane_;
+    // Backward has just scored these rows, and the compiler would rather keep them all in registers than read them again.
+    const u32 quad_lane = shape.backward() ? ptx::remembered(quad_lane_) : quad_lane_;
 #pragma unroll
     for (int key = 0; key < shape.keys; ++key) {
       if ((live_keys >> key & 1) == 0) continue;
@@ -98,9 +97,6 @@ class EngineOn<Cores::scalar> {
 
  private:
   static constexpr int four_bytes = 4 * element_bytes;
-
-  /// For rows that a step has read before. The compiler would rather keep them all in registers than read them again.
-  __forceinline__ u32 lane_afresh() const { return ptx::remembered(quad_lane_); }
 
   static __forceinline__ float4 read_four(u32 address) {
     if constexpr (element_bytes == 4) return ptx::load_shared_floats(address);

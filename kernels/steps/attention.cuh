@@ -42,16 +42,24 @@ class AttentionJob {
     Engine::finish(scores);
 
     StepWeights trial[strips];
-    adjust(scores, use.entry, tokens, options);
-#pragma unroll
-    for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
-    if (__builtin_expect(first, false)) raise(trial, scores, true);
-    if (__builtin_expect(__any_sync(ptx::all_lanes, exponentiate(trial, weights, scores, options)), false)) {
-      // The weights have taken the scores' registers. This warp alone needs the scores again, which rules out `wgmma`.
-      engine_.score_alone(scores, queries_, use.slot);
+    // Says whether the weights are too large to keep.
+    const auto weigh = [&](bool again) {
       adjust(scores, use.entry, tokens, options);
-      raise(trial, scores, false);
-      exponentiate(trial, weights, scores, options);
+#pragma unroll
+      for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
+      if (__builtin_expect(first || again, false)) raise(trial, scores, first && !again);
+      const bool too_large = exponentiate(trial, weights, scores, options);
+      return !again && __any_sync(ptx::all_lanes, too_large);
+    };
+    // The weights take the scores' registers. A warp that needs the scores again is alone, which rules out `wgmma`.
+    if constexpr (straight) {
+      if (__builtin_expect(weigh(false), false)) {
+        engine_.score_alone(scores, queries_, use.slot);
+        weigh(true);
+      }
+    } else {
+#pragma unroll 1
+      for (bool again = false; __builtin_expect(weigh(again), false); again = true) engine_.score_alone(scores, queries_, use.slot);
     }
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) trial[strip].add_to(softmax_[strip]);
@@ -76,6 +84,9 @@ class AttentionJob {
   }
 
  private:
+  /// The usual step is faster if the rare second attempt has code of its own, but that takes a few more registers.
+  static constexpr bool straight = hopper && shape.cores != Cores::scalar && shape.head_dim + shape.value_dim <= 320;
+
   static __forceinline__ u32 negated(u32 pair) { return pair ^ 0x80008000; }
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
 

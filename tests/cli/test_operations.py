@@ -68,12 +68,10 @@ def test_backward_is_two_programs_in_both_tools():
     mask = np.random.default_rng(0).random((4, 9, 7)) < 0.4
     np.save("mask.npy", mask)
     options = "mask.npy", "--block", "16", "--kv-heads", "2", "--op", "backward", "--json"
-    for result in sched("compile", *options), tune(*options, "--gpu", "a100", "-o", "tuned"):
-        lines = [json.loads(line) for line in result.stdout.splitlines()]
-        assert [(line["op"], line["heads"], line["kv_heads"]) for line in lines] == [
-            ("backward", 4, 2),
-            ("backward-keys", 4, 2),
-        ]
+    for result in sched("compile", *options), run(BIN / "ziggs-tune", *options, "--gpu", "a100", "-o", "tuned"):
+        assert [line["op"] for line in lines(result)] == ["backward", "backward-keys"]
+    shown = lines(sched("show", "tuned/mask.zsched", "--json"))
+    assert [(line["heads"], line["kv_heads"]) for line in shown] == [(4, 2)] * 2
     sched("show", "schedules/mask.zsched", "-o", "mask.html")
     sched("compile", *options[:-3], "--op", "backward-keys", "-o", "keys")
     sched("export", "keys/mask.zsched", "-o", "back.npy")
