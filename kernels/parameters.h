@@ -62,8 +62,8 @@ struct Feed {
   Operand values;
   NoteArray notes;
   const Range* streamed_ranges;  // For each batch item, or null.
-  const u32* held_order;  // The token in each row, if the shape gathers,
-  const u32* streamed_order;  // and in each column.
+  const u32* held_order;         // The token in each row, if the shape gathers,
+  const u32* streamed_order;     // and in each column.
   const Work* work;
   u32 held_unit_strips;
   u32 streamed_unit_strips;

@@ -22,7 +22,8 @@ constexpr int loads_offset(const KernelShape& shape) {
   return (entry_offsets_offset + 2 * shape.consumers + 3) / 4 * 4;
 }
 
-/// Where some rows start: a strip of 16 tokens, and a head from the origin's on. Padding lies past the end of the tensor.
+/// Where some rows start: a strip of 16 tokens, and a head from the origin's on. Padding lies past the end of the
+/// tensor.
 struct Place {
   u32 bits;
 

@@ -1,5 +1,6 @@
-// The scalar engine: fp32 arithmetic on the CUDA cores. Scores and weights have the tensor cores' layout, so the steps serve
-// every engine. Of each 16 elements of a held or an output row, a lane has four neighbours, which it reads at once.
+// The scalar engine: fp32 arithmetic on the CUDA cores. Scores and weights have the tensor cores' layout, so the steps
+// serve every engine. Of each 16 elements of a held or an output row, a lane has four neighbours, which it reads at
+// once.
 #pragma once
 
 #include "kernels/engines/warp.cuh"
@@ -65,8 +66,10 @@ class EngineOn<Cores::scalar> {
   }
 
   template <Panels panels, int count, class Left>
-  __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot, u32 live_keys) const {
-    // Backward has just scored these rows, and the compiler would rather keep them all in registers than read them again.
+  __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot,
+                                          u32 live_keys) const {
+    // Backward has just scored these rows, and the compiler would rather keep them all in registers than read them
+    // again.
     const u32 quad_lane = shape.backward() ? ptx::remembered(quad_lane_) : quad_lane_;
 #pragma unroll
     for (int key = 0; key < shape.keys; ++key) {

@@ -86,9 +86,10 @@ class EngineOn<Cores::warp> {
   }
 
   // The compiler would work the lane's rows out again in every step. Only the widest shapes cannot spare a register.
-  static constexpr bool keeps_key_row =
-      shape.step != StepKind::key_gradients || shape.consumer_registers(hopper) > shape.operand_registers() + 32;
-  static constexpr bool keeps_value_row = keeps_key_row && (shape.step != StepKind::spmm || shape.warp_strips() * shape.value_dim < 256);
+  static constexpr bool keeps_key_row = shape.step != StepKind::key_gradients ||
+                                        shape.consumer_registers(hopper) > shape.operand_registers() + 32;
+  static constexpr bool keeps_value_row =
+      keeps_key_row && (shape.step != StepKind::spmm || shape.warp_strips() * shape.value_dim < 256);
   u32 key_row_ = keeps_key_row && shape.head_dim > 0 ? ptx::remembered(across_first<key_panels>(ptx::lane())) : 0;
   u32 value_row_ = keeps_value_row && shape.value_dim > 0 ? ptx::remembered(value_row()) : 0;
 };

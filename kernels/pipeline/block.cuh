@@ -21,7 +21,8 @@ struct Use {
   }
   __forceinline__ void wait() const {
     ptx::barrier_wait(landed, parity);
-    // `wgmma` reads through the async proxy. Loaders that gather do not wait for their copies, so they cannot fence them.
+    // `wgmma` reads through the async proxy. Loaders that gather do not wait for their copies, so they cannot fence
+    // them.
     if constexpr (shape.gathers && shape.cores == Cores::tile) ptx::fence_async_proxy();
   }
   __forceinline__ void release() const { ptx::barrier_arrive(slot_free); }
@@ -44,8 +45,12 @@ class EntryStream {
     constexpr bool reduces = shape.step == StepKind::attention && shape.cores == Cores::tile;
     const Entry entry{reduces ? __reduce_or_sync(ptx::all_lanes, words.x) : words.x, words.y};
     const LoadNumber load = cursor_.first_load + entry.load();
-    return {entry, ptx::here(load.slot()), ptx::here(load.slot_free()), ptx::here(load.landed()),
-            ptx::here(load.landed_parity()), load.side()};
+    return {entry,
+            ptx::here(load.slot()),
+            ptx::here(load.slot_free()),
+            ptx::here(load.landed()),
+            ptx::here(load.landed_parity()),
+            load.side()};
   }
 
   /// Follows turns to the next real entry. A turn comes back only at the end of the run.

@@ -19,7 +19,9 @@ class LoadTokens {
   }
 
   /// Strips must come in turn, with `next` after each.
-  __forceinline__ u32 at(u32 strip, u32 row) const { return __shfl_sync(ptx::all_lanes, tokens_[0], strip % 2 * 16 + row); }
+  __forceinline__ u32 at(u32 strip, u32 row) const {
+    return __shfl_sync(ptx::all_lanes, tokens_[0], strip % 2 * 16 + row);
+  }
   __forceinline__ void next(u32 strip) {
 #pragma unroll
     for (int pair = 1; pair < pairs; ++pair) tokens_[pair - 1] = strip % 2 == 1 ? tokens_[pair] : tokens_[pair - 1];

@@ -84,8 +84,8 @@ __forceinline__ void copy_strip(const Rows& rows, const Unit& unit, u32 strip, u
   }
 }
 
-__forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRecord record, u32 list,
-                                  LoadNumber load, Range real) {
+__forceinline__ void load_by_warp(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load,
+                                  Range real) {
   const auto copy_notes = [&](const Unit& unit, u32 first_strip, u32 strip) {
     if (const u32 offset = ptx::lane() * 16; offset < notes_bytes) {
       ptx::copy_async(load.side() + (first_strip + strip) * notes_bytes + offset,
@@ -136,7 +136,8 @@ __forceinline__ void claim_slot(LoadRecord record, LoadNumber load, LanePlace ow
   load.wait_for_slot();
   ptx::barrier_discount(load.slot_free(), release_limit - record.releases());
   if constexpr (shape.has_places()) {
-    if (own.inside) ptx::store_shared_32(load.side() + shape.places_offset() + ptx::lane() * sizeof(Place), own.place.bits);
+    if (own.inside)
+      ptx::store_shared_32(load.side() + shape.places_offset() + ptx::lane() * sizeof(Place), own.place.bits);
     __syncwarp();
   }
 }

@@ -46,7 +46,8 @@ class AttentionJob {
     const auto weigh = [&](bool again) {
       adjust(scores, use.entry, tokens, options);
 #pragma unroll
-      for (int strip = 0; strip < strips; ++strip) trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
+      for (int strip = 0; strip < strips; ++strip)
+        trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
       if (__builtin_expect(first || again, false)) raise(trial, scores, first && !again);
       const bool too_large = exponentiate(trial, weights, scores, options);
       return !again && __any_sync(ptx::all_lanes, too_large);
@@ -59,7 +60,8 @@ class AttentionJob {
       }
     } else {
 #pragma unroll 1
-      for (bool again = false; __builtin_expect(weigh(again), false); again = true) engine_.score_alone(scores, queries_, use.slot);
+      for (bool again = false; __builtin_expect(weigh(again), false); again = true)
+        engine_.score_alone(scores, queries_, use.slot);
     }
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) trial[strip].add_to(softmax_[strip]);
@@ -76,7 +78,8 @@ class AttentionJob {
     StripResult results[strips];
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      StripResult& result = results[strip] = StripResult::at(parameters_.output, entries.destination(entry, first_strip_ + strip));
+      StripResult& result = results[strip] =
+          StripResult::at(parameters_.output, entries.destination(entry, first_strip_ + strip));
 #pragma unroll
       for (int half = 0; half < 2; ++half) result.finish[half] = finish_row(origin, result, softmax_[strip], half);
     }
@@ -105,7 +108,8 @@ class AttentionJob {
   __forceinline__ void raise(StepWeights (&trial)[strips], Scores (&scores)[strips], bool first) {
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      trial[strip].raise_references(softmax_[strip], outputs_[strip], scores[strip], parameters_.output.scale_log2, first);
+      trial[strip].raise_references(softmax_[strip], outputs_[strip], scores[strip], parameters_.output.scale_log2,
+                                    first);
     }
   }
 

@@ -91,7 +91,8 @@ class GradientJob {
     const Origin origin = entries.origin();
     StripResult results[strips];
 #pragma unroll
-    for (int strip = 0; strip < strips; ++strip) results[strip] = StripResult::at(output, entries.destination(entry, first_strip_ + strip));
+    for (int strip = 0; strip < strips; ++strip)
+      results[strip] = StripResult::at(output, entries.destination(entry, first_strip_ + strip));
     const auto finish_with = [&](float factor) {
 #pragma unroll
       for (int row = 0; row < 2 * strips; ++row) results[row / 2].finish[row % 2].factor = factor;
@@ -217,9 +218,11 @@ class GradientJob {
     const u32 lane = ptx::lane();
     const Origin origin = entries.origin();
     const Place held = options_.held[row / 2];
-    peak.key = token_at(parameters_.feed.streamed_order, use.place(peak.key / 16).strip(), peak.key % 16 + fragment_column(lane, 0));
+    peak.key = token_at(parameters_.feed.streamed_order, use.place(peak.key / 16).strip(),
+                        peak.key % 16 + fragment_column(lane, 0));
     peak_of(parameters_.query_pass,
-            {origin.item, origin.first_head + held.head(), token_at(parameters_.feed.held_order, held.strip(), fragment_row(lane, 2 * row))}) = peak;
+            {origin.item, origin.first_head + held.head(),
+             token_at(parameters_.feed.held_order, held.strip(), fragment_row(lane, 2 * row))}) = peak;
   }
 
   __forceinline__ void finish_query(const Origin& origin, StripResult& result, int row) {

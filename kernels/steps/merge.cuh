@@ -58,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
   } else if constexpr (shape.step == StepKind::query_gradients) {
     const QueryPass& pass = parameters.query_pass;
     const Notes& notes = pass.estimates.at(merge.item, merge.head, token / 16);
-    const QuerySums query{notes.offsets[Notes::index(token % 16)], notes.centres[Notes::index(token % 16)], sum, reference};
+    const QuerySums query{notes.offsets[Notes::index(token % 16)], notes.centres[Notes::index(token % 16)], sum,
+                          reference};
     const QueryFinish end(output, parameters.options, pass, held, query, true, first == 0);
     end.add_peak(sums[0], sums[1], first);
     end.add_peak(sums[2], sums[3], first + 2);

@@ -87,7 +87,8 @@ class StepOptions {
     // Converting an integer is slow, so only the lane's first pair of a piece is.
     const PairAt first = locate(strip, element / 8 * 8);
     const int step = fragment_row(0, element % 8) - fragment_column(0, element % 8);
-    const float distance = static_cast<float>(static_cast<int>(first.position - first.key)) + (holds_keys ? -step : step);
+    const float distance =
+        static_cast<float>(static_cast<int>(first.position - first.key)) + (holds_keys ? -step : step);
     const float slope = __ldg(options_.alibi_slopes + first.head) * ptx::log2_e;
     return fmaf(capped, factor, fmaf(-slope, fabsf(distance), -offset));
   }

@@ -51,7 +51,8 @@ class SpmmJob {
     StripResult results[strips];
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
-      StripResult& result = results[strip] = StripResult::at(output, entries.destination(entry, shared_.seat.first_strip + strip));
+      StripResult& result = results[strip] =
+          StripResult::at(output, entries.destination(entry, shared_.seat.first_strip + strip));
 #pragma unroll
       for (int half = 0; half < 2; ++half) result.finish[half] = finish_with_bias(output, result.tokens[half]);
     }
