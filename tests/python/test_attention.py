@@ -215,3 +215,21 @@ def test_a_tensor_on_another_device_is_named():
     schedule = ziggs.compile(causal(70))
     with pytest.raises(ziggs.InputError, match="k is on cpu, but q is on cuda:0"):
         ziggs.attention(q, k.cpu(), v, schedule)
+
+
+def test_gradients_of_a_batch_of_65536(device):
+    check(inputs(65536, 1, 1, 2, dim=8, dtype=torch.bfloat16, device=device), causal(2))
+
+
+def test_gradients_at_offsets_past_2_to_the_31(device):
+    tensors = inputs(2, 2, 2, dim=64, dtype=torch.bfloat16, device=device)
+    size, schedule = tensors[0][0].numel(), ziggs.compile(causal(70))
+    memory = tensors[0].new_empty(2**31 + 5 * size)
+    far = [memory.as_strided(tensors[0].shape, (2**31 + size, size // 2, 64, 1), at * size) for at in range(4)]
+    near = [*tensors, torch.randn_like(tensors[0])]
+    for view, x in zip(far, near, strict=True):
+        view.copy_(x)
+    results = (
+        dense.outputs_and_gradients(lambda *x: ziggs.attention(*x, schedule), each[:3], each[3]) for each in (far, near)
+    )
+    assert all(map(torch.equal, *results))
