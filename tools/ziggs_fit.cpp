@@ -155,7 +155,8 @@ Vector residuals(const std::vector<const Case*>& cases, const OperationFit& fit)
 OperationFit refit(const std::vector<const Case*>& cases) {
   OperationFit fit = shipped_fit(cases.front()->goal);
   fit.long_task_share = std::max(fit.long_task_share, 0.01);
-  std::vector<double*> figures{&fit.long_task_share};
+  fit.rereads = std::max(fit.rereads, 0.1);
+  std::vector<double*> figures{&fit.long_task_share, &fit.rereads};
   for (auto& [pipe, latency, read_share, fill_share] : fit.engines) {
     figures.insert(figures.end(), {&pipe.fixed, &pipe.per_piece, &pipe.per_tensor_cycle, &latency.fixed,
                                    &latency.per_piece, &latency.per_tensor_cycle, &fill_share});
@@ -238,7 +239,7 @@ std::string initializer(const OperationFit& fit) {
     engines += concat(engines.empty() ? "{" : ", {", step(pipe), ", ", step(latency), ", ", read_share, ", ",
                       number(fill_share), "}");
   }
-  return concat("{{{", engines, "}}, ", number(fit.long_task_share), "},");
+  return concat("{{{", engines, "}}, ", number(fit.long_task_share), ", ", number(fit.rereads), "},");
 }
 
 void report_refit(const std::string& operation, const std::deque<Case>& cases) {

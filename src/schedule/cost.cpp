@@ -26,10 +26,11 @@ constexpr double merge_overhead_us = 3;
 
 /// By `StepKind`. `ziggs-fit --refit` prints an entry.
 constexpr std::array<OperationFit, 5> fits{{
-    {{{{{5.83, 11, 0.836}, {129, 245, 0.552}, 0.25, 1.25},
-       {{18.5, 4.28, 1.86}, {340, 48, 4.64}, 1, 0.878},
+    {{{{{3.43, 7.49, 0.892}, {238, 206, 0.309}, 0.25, 1.54},
+       {{9.16, 2.61, 1.86}, {309, 53.6, 6.37}, 1, 1.3},
        {{30, 30, 1.8}, {400, 200, 9}, 1, 1}}},
-     0.0215},
+     0.0254,
+     1.48},
     {{{{{25, 9, 0.8}, {500, 100, 4}, 0.25, 0.1},
        {{20, 9, 1.95}, {350, 90, 12.5}, 1.0, 1.0},
        {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
@@ -38,14 +39,16 @@ constexpr std::array<OperationFit, 5> fits{{
        {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
        {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
      0},
-    {{{{{111, 1.95, 0.797}, {187, 280, 0.747}, 0.375, 0.111},
-       {{19.1, 4.55, 2.04}, {496, 87.1, 4.68}, 1.5, 1.3},
+    {{{{{109, 1.83, 0.819}, {183, 295, 0.537}, 0.375, 0.237},
+       {{14.6, 7.03, 2.07}, {518, 117, 2.2}, 1.5, 1.04},
        {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1}}},
-     0.017},
+     0.0256,
+     1.31},
     {{{{{27.6, 1.27, 1.41}, {200, 231, 2.26}, 0.5, 0.317},
        {{16.1, 4.84, 2.18}, {214, 92.9, 8.49}, 2, 0.748},
        {{30, 30, 1.8}, {400, 200, 9}, 2, 1}}},
-     0.00702},
+     0.00702,
+     1.3},
 }};
 
 constexpr double scalar_flop_per_cycle = 256;
@@ -65,6 +68,21 @@ OperandBytes slice_bytes(const Goal& goal, const KernelConfig& kernel) {
 double product_dims(const Goal& goal, const OperandBytes& bytes) {
   return static_cast<double>(bytes.streamed + (is_backward(goal.operation) ? bytes.stored : 0)) /
          element_bytes(goal.problem.dtype);
+}
+
+/// From 0 to 1. The longer the tasks, the more heads are under way at once. Each half of the L2 keeps its own copy of
+/// them, and the held rows and the results pass through.
+double l2_overflow(const MaskShape& shape, const Goal& goal, const Recipe& recipe) {
+  constexpr double fitting_share = 0.25;
+  constexpr double lost_share = 0.4;
+  const Problem& problem = goal.problem;
+  const double tasks_of_head =
+      static_cast<double>(shape.queries) * problem.head_group() / (recipe.kernel.rows * recipe.group_jobs);
+  const double heads = std::clamp(goal.target.multiprocessors / tasks_of_head, 1.0,
+                                  static_cast<double>(problem.batch) * problem.kv_heads);
+  const double share = heads * static_cast<double>(shape.keys * operand_bytes(goal.operation, problem).streamed) /
+                       (goal.target.l2_mb * 1e6);
+  return std::clamp((share - fitting_share) / (lost_share - fitting_share), 0.0, 1.0);
 }
 
 int32_t whole(double cycles) { return static_cast<int32_t>(cycles) + 1; }
@@ -143,7 +161,8 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe,
   const double jobs_each = std::max(1.0, static_cast<double>(recipe.group_jobs) / recipe.kernel.consumers);
   const double pairs = is_attention(goal.operation) ? 0 : static_cast<double>(mask.live_pairs());
   return {mask.shape(), value_slices(goal.operation, recipe.kernel, goal.problem),
-          pairs / static_cast<double>(mask.shape().planes()), 1 + fit.long_task_share * (std::sqrt(jobs_each) - 1)};
+          pairs / static_cast<double>(mask.shape().planes()), 1 + fit.long_task_share * (std::sqrt(jobs_each) - 1),
+          1 + fit.rereads * l2_overflow(mask.shape(), goal, recipe)};
 }
 
 double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, double partial_tokens) {
@@ -151,7 +170,7 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
   const OperandBytes bytes = operand_bytes(goal.operation, problem);
   const double sparse_bytes = work.live_pairs * static_cast<double>(bytes.pair) * problem.heads * problem.batch;
   const double item_bytes = static_cast<double>(work.shape.queries * (bytes.held + bytes.stored)) * problem.heads +
-                            static_cast<double>(work.shape.keys * bytes.streamed) * problem.kv_heads;
+                            static_cast<double>(work.shape.keys * bytes.streamed) * problem.kv_heads * work.reads;
   const double bytes_per_us = goal.target.memory_gb_per_s * 1e3;
   const double memory_us = (item_bytes * problem.batch + sparse_bytes) / bytes_per_us;
   // The sparse operand bypasses the ring, and crosses from the L2 once for each slice.

@@ -67,6 +67,8 @@ struct OperationFit {
   std::array<EngineFit, 3> engines;  ///< By `Cores`.
   /// Tasks with several jobs for each consumer run slower than they simulate: by this share at four jobs each.
   double long_task_share = 0;
+  /// How many more times the streamed operands come from device memory, once the heads under way overflow the L2.
+  double rereads = 0;
 };
 
 const OperationFit& shipped_fit(const Goal& goal);
@@ -80,6 +82,7 @@ struct LaunchWork {
   int slices = 1;
   double live_pairs = 0;  ///< Of an average plane, if the operation has a sparse operand.
   double slowdown = 1;    ///< A thread block's time over its tasks' simulated time.
+  double reads = 1;       ///< Of the streamed operands, from device memory.
 };
 
 LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe);

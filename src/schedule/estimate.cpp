@@ -13,6 +13,9 @@ namespace ziggs {
 namespace {
 
 constexpr size_t sampled_batches = 3;
+/// Pools at this share of the work from either end are sampled too, if their work is unlike the typical one's.
+constexpr double outer_share = 0.2;
+constexpr double unlike_work = 1.5;
 constexpr int ordered_groups = 4;
 
 using Members = std::vector<const Bundle*>;
@@ -64,24 +67,7 @@ double weight(std::span<const Row> rows) {
   return sum;
 }
 
-}  // namespace
-
-Sample sample_pool(const Mask& mask, int pooled_heads) {
-  const Pools pools(mask.shape(), pooled_heads);
-  const std::vector<int64_t> of_plane = live_pieces(mask);
-  std::vector<double> work(pools.count(), 1);
-  for (int64_t pool = 0; pool < pools.count(); ++pool) {
-    for (int head = 0; head < pooled_heads; ++head)
-      work[pool] += static_cast<double>(of_plane[pools.plane(pool, head)]);
-  }
-  // Weighted by work, so that many empty pools do not outvote the ones that take the time.
-  const double total = std::accumulate(work.begin(), work.end(), 0.0);
-  const double typical = std::inner_product(work.begin(), work.end(), work.begin(), 0.0) / total;
-  const auto nearest = std::ranges::min_element(work, {}, [&](double each) { return std::abs(each - typical); });
-  return {nearest - work.begin(), total / static_cast<double>(work.size()) / *nearest};
-}
-
-double estimate_us(const Mask& mask, const Goal& goal, const Recipe& recipe, const Sample& sample, OrderKind order) {
+double estimate_from(const Mask& mask, const Goal& goal, const Recipe& recipe, const Sample& sample, OrderKind order) {
   const Costs costs = model_costs(goal, recipe);
   const std::vector<Row> rows = split_rows(mask, sample.pool, recipe);
   const auto batches = batch_rows(rows, recipe);
@@ -103,6 +89,42 @@ double estimate_us(const Mask& mask, const Goal& goal, const Recipe& recipe, con
   LaunchWork one_pool = launch_work(mask, goal, recipe);
   one_pool.shape.batch = one_pool.shape.heads = 1;
   return modelled_us(sheets, std::array{uint32_t{0}}, recipe.pooled_heads, one_pool, goal);
+}
+
+}  // namespace
+
+std::vector<Sample> sample_pools(const Mask& mask, int pooled_heads) {
+  const Pools pools(mask.shape(), pooled_heads);
+  const std::vector<int64_t> of_plane = live_pieces(mask);
+  std::vector<double> work(pools.count(), 1);
+  for (int64_t pool = 0; pool < pools.count(); ++pool) {
+    for (int head = 0; head < pooled_heads; ++head)
+      work[pool] += static_cast<double>(of_plane[pools.plane(pool, head)]);
+  }
+  // Weighted by work, so that many empty pools do not outvote the ones that take the time.
+  const double total = std::accumulate(work.begin(), work.end(), 0.0);
+  const double typical = std::inner_product(work.begin(), work.end(), work.begin(), 0.0) / total;
+  std::vector<double> ascending = work;
+  std::ranges::sort(ascending);
+  const auto at_share = [&](double share) {
+    double passed = 0;
+    return *std::ranges::find_if(ascending, [&](double each) { return (passed += each) >= share * total; });
+  };
+  std::vector<Sample> samples;
+  for (const double wanted : {typical, at_share(outer_share), at_share(1 - outer_share)}) {
+    const auto nearest = std::ranges::min_element(work, {}, [&](double each) { return std::abs(each - wanted); });
+    const double ratio = samples.empty() ? 0 : *nearest / work[samples.front().pool];
+    if (ratio * unlike_work > 1 && ratio < unlike_work) continue;
+    samples.push_back({nearest - work.begin(), total / static_cast<double>(work.size()) / *nearest});
+  }
+  return samples;
+}
+
+double estimate_us(const Mask& mask, const Goal& goal, const Recipe& recipe, std::span<const Sample> samples,
+                   OrderKind order) {
+  double sum = 0;
+  for (const Sample& sample : samples) sum += estimate_from(mask, goal, recipe, sample, order);
+  return sum / static_cast<double>(samples.size());
 }
 
 }  // namespace ziggs

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include <algorithm>
 #include <cstdint>
 #include <vector>
@@ -26,13 +29,14 @@ inline Bounds bounds(const Costs& costs, double steps, double longest, double co
 /// One pool that stands for all of a mask's.
 struct Sample {
   int64_t pool = 0;
-  double scale = 1;  ///< The work of an average pool over that of this one.
+  double scale = 1;  ///< The mean pool's work over this one's.
 };
 
-/// The pool whose work is nearest the average.
-Sample sample_pool(const Mask& mask, int pooled_heads);
+/// A pool of typical work, and then any that stand for much lighter or heavier ones, whose structure may differ.
+std::vector<Sample> sample_pools(const Mask& mask, int pooled_heads);
 
-/// The modelled time of a recipe, from grouping a part of the sample and ordering a few of those groups.
-double estimate_us(const Mask& mask, const Goal& goal, const Recipe& recipe, const Sample& sample, OrderKind order);
+/// The modelled time of a recipe, from a few groups of each sampled pool.
+double estimate_us(const Mask& mask, const Goal& goal, const Recipe& recipe, std::span<const Sample> samples,
+                   OrderKind order);
 
 }  // namespace ziggs

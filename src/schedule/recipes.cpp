@@ -61,8 +61,8 @@ class Search {
   };
 
   const Sample& sample(int pooled_heads) {
-    if (!samples_.contains(pooled_heads)) samples_[pooled_heads] = sample_pool(mask_, pooled_heads);
-    return samples_[pooled_heads];
+    if (!samples_.contains(pooled_heads)) samples_[pooled_heads] = sample_pools(mask_, pooled_heads);
+    return samples_[pooled_heads].front();
   }
 
   Rows count_rows(const Recipe& recipe) {
@@ -256,8 +256,8 @@ class Search {
   const Goal& goal_;
   OrderKind order_;
   bool wide_;
-  std::optional<int64_t> blocks_left_;  ///< Only refining has a bound.
-  std::map<int, Sample> samples_;       ///< By pooled heads.
+  std::optional<int64_t> blocks_left_;          ///< Only refining has a bound.
+  std::map<int, std::vector<Sample>> samples_;  ///< By pooled heads.
   std::vector<RankedRecipe> ranked_;
 };
 
