@@ -7,7 +7,7 @@ from programs import BIN, by_name, run, save_mask, sched
 
 def test_the_ablation_has_the_compilers_own_times_and_nothing_beats_the_optimum():
     save_mask("mask.npy", shape=(64, 64))
-    Path("mask.json").write_text(json.dumps({"block": 16, "batch": 16}))
+    Path("mask.json").write_text(json.dumps({"block": 16, "batch": 64}))
     lines = run(BIN / "ziggs-ablate", "mask.npy", "--small-groups", "2").stdout.splitlines()
     assert "modelled for the h100" in lines[0]
     orders, gaps = (line.split("|")[2:-1] for line in lines if line.startswith("| mask "))
