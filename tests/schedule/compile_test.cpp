@@ -249,8 +249,10 @@ TEST_CASE("Blocks finish together under a causal mask") {
   });
   const Goal goal = h100_goal({.batch = 2});
   const auto blocks = balance(compile_program(mask, goal, {}).program, mask.shape(), goal.problem, goal.target);
-  const auto [least, most] = std::ranges::minmax(blocks, {}, &BlockLoad::modelled_us);
-  CHECK(most.modelled_us < 1.05 * least.modelled_us);
+  double all_us = 0;
+  for (const BlockLoad& block : blocks) all_us += block.modelled_us;
+  const double even_us = all_us / goal.target.multiprocessors;
+  CHECK(std::ranges::max(blocks, {}, &BlockLoad::modelled_us).modelled_us < 1.03 * even_us);
 }
 
 TEST_CASE("A few rows with many keys are split over the whole GPU") {
