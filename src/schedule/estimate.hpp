@@ -1,10 +1,8 @@
 #pragma once
 
-#include <span>
-#include <vector>
-
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "schedule/cost.hpp"
