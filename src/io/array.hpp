@@ -45,7 +45,6 @@ struct ArrayInfo {
 
   /// Throws InputError if the array's bytes could not be counted in 63 bits.
   [[nodiscard]] int64_t elements() const;
-  /// Such as "[3, 24, 24]".
 };
 
 /// Streams one array's elements in the order in which they are stored. Nothing is allocated on a header's word alone.

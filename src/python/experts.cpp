@@ -16,8 +16,8 @@ const ExpertsPlan& plan_for(const ExpertsProblem& problem, int device) {
   return plans.try_emplace({problem, device}, problem, device).first->second;
 }
 
-/// With `gradients`, which go with x, the
-/// routing weights, up, down and any gate, it is the backward pass, and `out` is the output's gradient.
+/// With `gradients`, which go with x, the routing weights, up, down and any gate, it is the backward pass, and `out` is
+/// the output's gradient.
 void experts(View x, View indices, View routing_weights, View up, View down, MaybeView gate, MaybeView projections,
              View out, const std::optional<std::vector<ffi::Tensor>>& gradients) {
   const Call call("x", x);

@@ -40,10 +40,12 @@ std::optional<Reordered> find_reordered(const Workload& workload, const Ordering
   return Reordered{std::move(tokens), held_rows_mask(operation, problem, *gathered)};
 }
 
+double quick_estimate_us(const Mask& held, const Goal& goal) {
+  return rank_recipes(held, goal, OrderKind::greedy, false).front().modelled_us;
+}
+
 Compiled compile_workload(const Workload& workload, const Ordering& ordering) {
-  const auto estimate = [&](const Mask& held) {
-    return rank_recipes(held, workload.goal, OrderKind::greedy, false).front().modelled_us;
-  };
+  const auto estimate = [&](const Mask& held) { return quick_estimate_us(held, workload.goal); };
   std::optional<Reordered> other = find_reordered(workload, ordering);
   if (!other || !reordering_pays(estimate(other->held), estimate(workload.mask))) {
     return compile_program(workload.mask, workload.goal, ordering);

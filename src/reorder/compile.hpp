@@ -17,6 +17,9 @@ struct Reordered {
 /// whose orders are to be learned has it.
 std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering);
 
+/// The modelled time of the recipe that a greedy compile would take.
+double quick_estimate_us(const Mask& held, const Goal& goal);
+
 /// By modelled times. Gathering single tokens is slower than TMA, which the model does not see.
 inline bool reordering_pays(double reordered_us, double given_us) { return 1.25 * reordered_us < given_us; }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "reorder/arrange.hpp"
+#include "reorder/compile.hpp"
 #include "reorder/pieces.hpp"
 #include "schedule/cost.hpp"
 #include "schedule/workload.hpp"
@@ -66,9 +67,7 @@ class PartSearch {
   }
 
  private:
-  [[nodiscard]] double estimate(const Mask& mask) const {
-    return rank_recipes(mask, goal_, OrderKind::greedy, false).front().modelled_us;
-  }
+  [[nodiscard]] double estimate(const Mask& mask) const { return quick_estimate_us(mask, goal_); }
 
   [[nodiscard]] double total_us(const Parts& parts, double parts_us) const {
     return parts_us + (shared_ ? 0 : moving_us(parts, mask_.shape(), goal_));

@@ -58,6 +58,11 @@ class StripGatherer {
 
 }  // namespace
 
+bool names_each_once(std::vector<uint32_t> order, size_t count) {
+  std::ranges::sort(order);
+  return order.size() == count && order.back() == count - 1 && std::ranges::adjacent_find(order) == order.end();
+}
+
 int64_t count_pieces(const Mask& mask) {
   const std::vector<int64_t> of_plane = live_pieces(mask);
   return std::reduce(of_plane.begin(), of_plane.end());

@@ -10,6 +10,9 @@
 
 namespace ziggs {
 
+/// Whether `order` is a permutation of the numbers below `count`, which must be positive.
+bool names_each_once(std::vector<uint32_t> order, size_t count);
+
 /// Summed over the mask's own planes.
 int64_t count_pieces(const Mask& mask);
 

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "schedule/cluster.hpp"
+#include "schedule/gather.hpp"
 #include "schedule/pools.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
@@ -50,11 +51,6 @@ Bundle make_bundle(std::vector<const Row*> rows) {
   Bundle bundle{.rows = std::move(rows), .columns = {}};
   for (const Row* row : bundle.rows) bundle.columns = unite(bundle.columns, row->columns);
   return bundle;
-}
-
-bool names_each_once(std::vector<uint32_t> seats, size_t rows) {
-  std::ranges::sort(seats);
-  return seats.size() == rows && seats.back() == rows - 1 && std::ranges::adjacent_find(seats) == seats.end();
 }
 
 std::vector<Group> group_pool(const Mask& mask, int64_t pool, const Recipe& recipe,

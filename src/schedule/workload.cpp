@@ -1,6 +1,5 @@
 #include "schedule/workload.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "schedule/gather.hpp"
@@ -13,11 +12,6 @@ namespace ziggs {
 namespace {
 
 constexpr int64_t largest_unit = 128;
-
-bool is_permutation(std::vector<uint32_t> order, int64_t tokens) {
-  std::ranges::sort(order);
-  return std::ssize(order) == tokens && order.back() == tokens - 1 && std::ranges::adjacent_find(order) == order.end();
-}
 
 /// Lays each `group` of neighbouring heads side by side, as one head.
 Mask join_heads(const Mask& mask, int64_t group) {
@@ -56,8 +50,8 @@ Mask held_rows_mask(Operation operation, const Problem& problem, const Mask& mas
 
 Mask held_rows_mask(const Program& program, const Mask& mask) {
   if (program.tokens.empty()) return held_rows_mask(program.operation, program.problem, mask);
-  const bool fits = is_attention(program.operation) && is_permutation(program.tokens.queries, mask.shape().queries) &&
-                    is_permutation(program.tokens.keys, mask.shape().keys);
+  const bool fits = is_attention(program.operation) && names_each_once(program.tokens.queries, mask.shape().queries) &&
+                    names_each_once(program.tokens.keys, mask.shape().keys);
   const std::optional<Mask> gathered = fits ? gather_tokens(mask, program.tokens) : std::nullopt;
   if (!gathered) refuse("the program is malformed: its orders of the tokens do not fit its mask.");
   return held_rows_mask(program.operation, program.problem, *gathered);
