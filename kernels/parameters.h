@@ -34,6 +34,7 @@ struct Range {
   int begin;
   int end;
 
+  constexpr bool holds(u32 token) const { return static_cast<int>(token) >= begin && static_cast<int>(token) < end; }
   /// A bit for each token of a strip.
   constexpr u32 within(u32 strip) const {
     const auto below = [first = static_cast<int>(strip * 16)](int token) {
@@ -146,6 +147,7 @@ struct MergeParameters {
   Options options;
   QueryPass query_pass;
   const Merge* merges;
+  const u32* sources;  // Null unless the program has several parts.
 };
 
 struct EstimateParameters {

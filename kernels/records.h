@@ -150,6 +150,9 @@ struct Merge {
   u32 first_partial;
   u32 partials;
   u32 first_element;
+  /// Only with several parts, where each row has its own results. A list holds [partials][16] rows from here on,
+  /// counted from the first of `first_partial`, and then `no_partial`.
+  u32 first_source;
 };
 
 }  // namespace ziggs

@@ -27,7 +27,6 @@ struct Arguments {
   fs::path output;
   int64_t head = 0;
   bool json = false;
-  bool reorder = false;
   bool shared_order = false;
   WeightsArguments weights;
 };
@@ -77,7 +76,7 @@ ExitStatus run_show(const Arguments& arguments) {
   const Schedule schedule = load_schedule(arguments.schedule);
   const std::string name = arguments.schedule.stem().string();
   std::optional<ReorderReport> reordered;
-  if (arguments.reorder || arguments.shared_order) reordered = report_reordering(schedule, arguments.shared_order);
+  if (arguments.shared_order) reordered = report_reordering(schedule);
   if (!arguments.output.empty()) write_file(arguments.output, html_page(name, schedule, arguments.head, reordered));
   for (Text line : arguments.json ? json_lines(name, schedule) : summary_lines(name, schedule)) print_line(line);
   if (reordered) {
@@ -123,8 +122,7 @@ void define_show(Command command, Arguments& arguments) {
   command.option("--head", "N", "The head that the pictures show (default: 0)",
                  [&](Text text) { arguments.head = parse_integer(text, 0); });
   command.flag("--json", "Print one JSON object a line, one for each program", [&] { arguments.json = true; });
-  command.flag("--reorder", "Also seek orders of single tokens that fill the tiles", [&] { arguments.reorder = true; });
-  command.flag("--shared-order", "The same, with one order for queries and keys that a model applies once",
+  command.flag("--shared-order", "Also seek one order of the tokens that fills the tiles, for a model to apply once",
                [&] { arguments.shared_order = true; });
   command.action([&] { return run_show(arguments); });
 }

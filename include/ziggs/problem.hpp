@@ -32,8 +32,6 @@ struct AttentionFeatures {
   bool sinks = false;
   bool dropout = false;
 
-  /// Whether they go by the tokens' positions.
-  [[nodiscard]] bool need_positions() const { return padding || alibi || dropout; }
   bool operator==(const AttentionFeatures&) const = default;
 };
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "ziggs/mask.hpp"
 #include "ziggs/problem.hpp"
 
 namespace ziggs {
@@ -43,6 +45,7 @@ struct Recipe {
   bool operator==(const Recipe&) const = default;
 };
 
+inline constexpr int largest_unit = 128;
 inline constexpr int max_task_jobs = 64;
 inline constexpr uint32_t no_column = UINT32_MAX;
 
@@ -80,14 +83,15 @@ struct Sheet {
   bool operator==(const Sheet&) const = default;
 };
 
-/// Row i of a program is the query `queries[i]`, and likewise for keys. Each is a permutation, or both are empty for
-/// the mask's own order. The kernels gather and scatter by them, so tensors stay as they are.
-struct TokenOrders {
-  std::vector<uint32_t> queries;
+/// Some of a mask's pairs, with the tokens in orders of their own. The kernels gather and scatter by those, so tensors
+/// stay as they are.
+struct TokenPart {
+  std::vector<uint32_t> queries;  ///< A permutation: row i is the query `queries[i]`.
   std::vector<uint32_t> keys;
-
-  [[nodiscard]] bool empty() const { return queries.empty() && keys.empty(); }
-  bool operator==(const TokenOrders&) const = default;
+  /// Of the pairs that earlier parts leave, the part takes those that lie here under its orders. The last part has no
+  /// area, and takes them all.
+  std::optional<Mask> area{};
+  bool operator==(const TokenPart&) const = default;
 };
 
 /// How one operation runs under a mask, for one problem on one GPU.
@@ -103,7 +107,7 @@ struct Program {
   std::vector<Sheet> sheets;  ///< Pools with equal planes share one.
   /// The sheet of each pool of the mask, in batch, head order. A mask with one head has one pool for each batch item.
   std::vector<uint32_t> sheet_of_pool;
-  TokenOrders tokens{};  ///< Only attention and its backward pass may have them.
+  std::vector<TokenPart> parts{};  ///< None for the mask's own order. A linear layer has none.
   bool operator==(const Program&) const = default;
 };
 

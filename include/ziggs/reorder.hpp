@@ -8,37 +8,20 @@
 
 namespace ziggs {
 
-/// Some of a mask's pairs, with their tokens in an order of their own. Query i of the schedule's mask is query
-/// `query_order[i]` of the whole mask, and likewise for keys. An order serves every batch item and head. It names no
-/// token twice, and may leave out those that have no pair in the part.
-struct MaskPart {
-  Schedule schedule;
-  std::vector<int64_t> query_order;
-  std::vector<int64_t> key_order;
+/// One permutation for queries and keys alike, which a model applies once, at its input. Token i of the schedule's mask
+/// is token `order[i]` of the given one, in every batch item and head.
+struct SharedOrder {
+  Schedule schedule;  ///< With one program, for attention.
+  std::vector<int64_t> order;
+  bool pays = false;    ///< Otherwise the order is the identity.
+  double given_us = 0;  ///< The modelled time under the mask as given.
 };
 
-/// Each live pair is in exactly one part, so the parts' attention merges by log-sum-exp. Times are modelled.
-struct Reordering {
-  std::vector<MaskPart> parts;
-  bool pays = false;     ///< Otherwise the one part is the mask as given, with identity orders.
-  double given_us = 0;   ///< Attention under the mask as given.
-  double parts_us = 0;   ///< Attention under each part in turn.
-  double moving_us = 0;  ///< The passes that gather q, k and v, and that scatter or merge the outputs.
-};
-
-struct ReorderOptions {
-  std::string gpu = "h100";
-  /// Asks for one part, and one permutation for queries and keys alike. A model applies it once, at its input, so no
-  /// pass is charged. The mask must be square.
-  bool shared = false;
-};
-
-/// Finds orders of single tokens under which the mask forms full tiles, where the cost model says that attention gains
-/// by them. Needs no GPU, and gives the same result at any thread count.
-[[nodiscard]] Reordering reorder(const Mask& mask, const Problem& problem, const ReorderOptions& options = {});
+/// Finds an order of single tokens under which a square mask forms full tiles, where the cost model says that attention
+/// gains by it. Needs no GPU, and gives the same result at any thread count.
+[[nodiscard]] SharedOrder reorder(const Mask& mask, const Problem& problem, const std::string& gpu = "h100");
 
 /// The share of pairs that are live in the tiles of 16 x 16 that hold any. It is 1 if none does.
 [[nodiscard]] double tile_fill(const Mask& mask);
-[[nodiscard]] double tile_fill(const Reordering& reordering);
 
 }  // namespace ziggs

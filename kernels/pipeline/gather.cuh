@@ -18,6 +18,12 @@ class LoadTokens {
     }
   }
 
+  /// Moves the padding to the tensors' `end`, where rows are zero.
+  __forceinline__ void keep_within(Range real, u32 end) {
+#pragma unroll
+    for (u32& token : tokens_) token = real.holds(token) ? token : end;
+  }
+
   /// Strips must come in turn, with `next` after each.
   __forceinline__ u32 at(u32 strip, u32 row) const {
     return __shfl_sync(ptx::all_lanes, tokens_[0], strip % 2 * 16 + row);
@@ -71,8 +77,9 @@ __forceinline__ void gather(const Feed& feed, const Origin& origin, LoadRecord r
         gather_row<held_panels>(feed.held.rows, unit, row, 0, true);
         gather_row<held_value_panels>(feed.held_values.rows, unit, row, 0, true);
       } else {
-        gather_row<key_panels>(feed.keys.rows, unit, row, 0, (kept >> row & 1) != 0);
-        gather_row<value_panels>(feed.values.rows, unit, row, first_loaded_element(origin), (kept >> row & 1) != 0);
+        const bool live = (kept >> row & 1) != 0;
+        gather_row<key_panels>(feed.keys.rows, unit, row, 0, live);
+        gather_row<value_panels>(feed.values.rows, unit, row, first_loaded_element(origin), live);
       }
     }
     if constexpr (held ? holds_notes : streams_notes) {

@@ -146,9 +146,10 @@ __forceinline__ void fill_slot(const Feed& feed, const Origin& origin, LoadRecor
                                Range real) {
   const LanePlace own = shape.has_places() || shape.gathers ? lane_place(feed, record, list) : LanePlace{};
   if constexpr (shape.gathers) {
-    const LoadTokens tokens(record.held() ? feed.held_order : feed.streamed_order, own);
+    LoadTokens tokens(record.held() ? feed.held_order : feed.streamed_order, own);
     claim_slot(record, load, own);
     if (record.held()) return gather<true>(feed, origin, record, list, load, own, tokens);
+    if constexpr (shape.features.padding) tokens.keep_within(real, feed.keys.rows.tokens);
     gather<false>(feed, origin, record, list, load, own, tokens);
   } else {
     claim_slot(record, load, own);

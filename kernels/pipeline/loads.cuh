@@ -16,6 +16,18 @@ __forceinline__ Range real_tokens(const Range* ranges, u32 item) {
   return shape.features.padding && ranges != nullptr ? ranges[item] : Range{0, 0x7fffffff};
 }
 
+/// A bit for each row of a strip of the program that is not padding.
+__forceinline__ u32 real_rows(Range real, const u32* order, u32 strip) {
+  if constexpr (!shape.gathers) return real.within(strip);
+  u32 rows = 0;
+#pragma unroll
+  for (u32 row = 0; row < 16; row += 4) {
+    const uint4 four = __ldg(reinterpret_cast<const uint4*>(order + (strip * 16 + row)));
+    rows |= (real.holds(four.x) | real.holds(four.y) << 1 | real.holds(four.z) << 2 | real.holds(four.w) << 3) << row;
+  }
+  return rows;
+}
+
 /// The backward pass has whole rows in its slots, whatever its slice.
 __forceinline__ u32 first_loaded_element(const Origin& origin) { return shape.backward() ? 0 : origin.first_element; }
 

@@ -36,7 +36,7 @@ class AttentionJob {
     Scores scores[strips];
     Weights weights;
     use.wait();
-    const StepOptions options(parameters_.options, options_, use);
+    const StepOptions options(parameters_, options_, use);
     if (options.all_padding()) return use.release(), entries.fetch();
     engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
     Engine::finish(scores);

@@ -45,7 +45,7 @@ class GradientJob {
     Scores changes[strips];
     Scores slopes[strips];
     use.wait();
-    const StepOptions options(parameters_.options, options_, use);
+    const StepOptions options(parameters_, options_, use);
     if (options.all_padding()) return use.release(), entries.fetch();
     engine_.start_scoring<key_panels>(weights, held_.keys, use.slot, ~0U);
     engine_.start_scoring<value_panels>(changes, held_.values, use.slot, ~0U);

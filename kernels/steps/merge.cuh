@@ -1,4 +1,5 @@
-// Sums the partial results of split rows, in a fixed order. A thread owns four neighbouring outputs of one row.
+// Sums the partial results of split rows and of parts, in a fixed order. A thread owns four neighbouring outputs of one
+// row.
 #pragma once
 
 #include "kernels/ptx/warp.cuh"
@@ -10,7 +11,8 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
   constexpr bool attention = shape.step == StepKind::attention;
   constexpr bool has_statistics = attention || shape.step == StepKind::query_gradients;
   constexpr u32 blocks_per_strip = merge_blocks_per_strip(shape);
-  constexpr u32 batch = 8;  // Partials that are read at once, since the time here is all latency.
+  // Partials that are read at once. The time for a few split rows is all latency, but parts need many warps at work.
+  constexpr u32 batch = shape.gathers ? 3 : 8;
   const Output& output = parameters.output;
   const Merge merge = parameters.merges[blockIdx.x / blocks_per_strip];
   const u32 element = (blockIdx.x % blocks_per_strip * merge_threads + threadIdx.x) * 4;
@@ -25,17 +27,26 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
   float sum = 0;
   float4 total{};
   for (u32 first = 0; first < merge.partials; first += batch) {
+    u32 sources[batch];
     float2 statistics[batch];
     float4 outputs[batch];
 #pragma unroll
     for (u32 index = 0; index < batch; ++index) {
-      const Partial partial(output, merge.first_partial + min(first + index, merge.partials - 1));
-      statistics[index] = has_statistics ? partial.statistics(row) : float2{};
-      outputs[index] = *reinterpret_cast<const float4*>(partial.outputs(row) + column);
+      sources[index] = first + index < merge.partials ? (first + index) * 16 + row : no_partial;
+      if (shape.gathers && parameters.sources != nullptr && sources[index] != no_partial) {
+        sources[index] = __ldg(parameters.sources + merge.first_source + sources[index]);
+      }
     }
 #pragma unroll
     for (u32 index = 0; index < batch; ++index) {
-      if (first + index >= merge.partials) break;
+      if (sources[index] == no_partial) continue;
+      const Partial partial(output, merge.first_partial + sources[index] / 16);
+      statistics[index] = has_statistics ? partial.statistics(sources[index] % 16) : float2{};
+      outputs[index] = __ldcs(reinterpret_cast<const float4*>(partial.outputs(sources[index] % 16) + column));
+    }
+#pragma unroll
+    for (u32 index = 0; index < batch; ++index) {
+      if (sources[index] == no_partial) break;
       const float raised = fmaxf(reference, statistics[index].x);
       const float kept = attention ? ptx::exp2((reference - raised) * output.scale_log2) : 1;
       const float added = attention ? ptx::exp2((statistics[index].x - raised) * output.scale_log2) : 1;
@@ -67,11 +78,15 @@ extern "C" __global__ void __launch_bounds__(merge_threads) merge_partials(const
   } else if constexpr (!shape.attends()) {
     finish = finish_with_bias(output, token);
   }
+  if constexpr (shape.dense_transposed) {
 #pragma unroll
-  for (u32 index = 0; index < 4; ++index) {
-    const auto [at, within] = shape.dense_transposed ? uint2{first + index, token} : uint2{token, first + index};
-    if (at >= out.tokens || within >= out.dim) break;
-    ptx::narrow(reinterpret_cast<ptx::Element*>(out.at(merge.item, merge.head, at))[within], finish(sums[index]));
+    for (u32 index = 0; index < 4 && first + index < out.tokens; ++index) {
+      ptx::narrow(reinterpret_cast<ptx::Element*>(out.at(merge.item, merge.head, first + index))[token],
+                  finish(sums[index]));
+    }
+  } else if (first < out.dim) {
+    store_four(out.at(merge.item, merge.head, token) + first * element_bytes,
+               {finish(sums[0]), finish(sums[1]), finish(sums[2]), finish(sums[3])});
   }
 }
 

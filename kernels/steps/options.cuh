@@ -16,7 +16,7 @@ struct JobOptions {
   Place held[strips];
   u32 first_query_head;
   Range streamed;
-  u32 real_rows[strips];
+  u32 real_held[strips];
   bool all_padding;  // Of the whole consumer's rows.
   Draws draws;
 
@@ -26,15 +26,16 @@ struct JobOptions {
     const Origin origin = entries.origin();
     first_query_head = holds_keys ? origin.streamed_head : origin.first_head;
     streamed = real_tokens(parameters.feed.streamed_ranges, origin.item);
+    const u32* order = parameters.feed.held_order;
     const Range real = real_tokens(parameters.options.held_ranges, origin.item);
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
       held[strip] = hold.place(seat.strip_in(hold) + strip);
-      real_rows[strip] = real.within(held[strip].strip());
+      if constexpr (features.padding) real_held[strip] = real_rows(real, order, held[strip].strip());
     }
     if constexpr (features.padding) {
       const Place any = hold.place(seat.strip_in(hold) - seat.first_strip + ptx::lane() % shape.strips());
-      all_padding = __all_sync(ptx::all_lanes, real.within(any.strip()) == 0);
+      all_padding = __all_sync(ptx::all_lanes, real_rows(real, order, any.strip()) == 0);
     }
     if constexpr (features.dropout) draws = Draws::of(*parameters.options.seed, origin.item);
   }
@@ -43,12 +44,12 @@ struct JobOptions {
 /// The options of one step, whose load must have landed.
 class StepOptions {
  public:
-  __forceinline__ StepOptions(const Options& options, const JobOptions& job, const Use& use)
-      : options_(options), job_(job), use_(use) {
+  __forceinline__ StepOptions(const ProgramParameters& parameters, const JobOptions& job, const Use& use)
+      : feed_(parameters.feed), options_(parameters.options), job_(job) {
     if constexpr (features.padding) {
-      const u32 real = job.streamed.within(use.place(ptx::lane() % shape.key_pieces()).strip());
-      all_padding_ = job.all_padding || __all_sync(ptx::all_lanes, real == 0);
-      any_padding_ = __any_sync(ptx::all_lanes, (real & job.real_rows[0] & job.real_rows[strips - 1]) != all_rows);
+      real_ = real_rows(job.streamed, feed_.streamed_order, use.place(ptx::lane() % shape.key_pieces()).strip());
+      all_padding_ = job.all_padding || __all_sync(ptx::all_lanes, real_ == 0);
+      any_padding_ = __any_sync(ptx::all_lanes, (real_ & job.real_held[0] & job.real_held[strips - 1]) != all_rows);
     }
     if constexpr (features.alibi || features.dropout) {
       lane_ = ptx::lane();
@@ -67,10 +68,10 @@ class StepOptions {
     u32 columns[shape.key_pieces()];
 #pragma unroll
     for (int piece = 0; piece < shape.key_pieces(); ++piece) {
-      columns[piece] = job_.streamed.within(use_.place(piece).strip()) >> fragment_column(lane, 0);
+      columns[piece] = __shfl_sync(ptx::all_lanes, real_, piece) >> fragment_column(lane, 0);
     }
     for_each_score([&](int strip, int element) {
-      const u32 row = job_.real_rows[strip] >> fragment_row(lane, element);
+      const u32 row = job_.real_held[strip] >> fragment_row(lane, element);
       if ((row & columns[element / 8] >> fragment_column(0, element % 8) & 1) == 0) scores[strip][element] = value;
     });
   }
@@ -84,9 +85,10 @@ class StepOptions {
   __forceinline__ float score(float capped, int strip, int element, float offset) const {
     const float factor = features.soft_cap ? options_.cap_log2 : options_.product_scale;
     if constexpr (!features.alibi) return fmaf(capped, factor, -offset);
-    // Converting an integer is slow, so only the lane's first pair of a piece is.
-    const PairAt first = locate(strip, element / 8 * 8);
-    const int step = fragment_row(0, element % 8) - fragment_column(0, element % 8);
+    // Converting an integer is slow. Where tokens are in order, only the lane's first pair of a piece is.
+    const int within = shape.gathers ? 0 : element % 8;
+    const PairAt first = locate(strip, element - within);
+    const int step = fragment_row(0, within) - fragment_column(0, within);
     const float distance =
         static_cast<float>(static_cast<int>(first.position - first.key)) + (holds_keys ? -step : step);
     const float slope = __ldg(options_.alibi_slopes + first.head) * ptx::log2_e;
@@ -109,15 +111,17 @@ class StepOptions {
   __forceinline__ PairAt locate(int strip, int element) const {
     const Place held = job_.held[strip];
     const Place piece = pieces_[element / 8];
-    const u32 row = held.strip() * 16 + fragment_row(lane_, 0) + fragment_row(0, element);
-    const u32 column = piece.strip() * 16 + fragment_column(lane_, 0) + fragment_column(0, element % 8);
+    const u32 row = token_at(feed_.held_order, held.strip(), fragment_row(lane_, 0) + fragment_row(0, element));
+    const u32 column =
+        token_at(feed_.streamed_order, piece.strip(), fragment_column(lane_, 0) + fragment_column(0, element % 8));
     return holds_keys ? PairAt{job_.first_query_head + piece.head(), column + options_.query_offset, row}
                       : PairAt{job_.first_query_head + held.head(), row + options_.query_offset, column};
   }
 
+  const Feed& feed_;
   const Options& options_;
   const JobOptions& job_;
-  const Use& use_;
+  u32 real_;  // The real rows of the lane's piece.
   bool all_padding_ = false;
   bool any_padding_ = false;
   u32 lane_;

@@ -68,7 +68,7 @@ __forceinline__ Finish finish_softmax(const Output& output, const Options& optio
   float scale = output.scale_log2;
   if constexpr (shape.features.sinks) {
     const Range real = real_tokens(options.held_ranges, query.item);
-    if ((real.within(query.token / 16) >> query.token % 16 & 1) != 0) {
+    if (real.holds(query.token)) {
       const float sink = options.sink_logits[query.head] * ptx::log2_e;
       const float lead = fmaf(reference, scale, -sink);
       const float lesser = ptx::exp2(-fabsf(lead));

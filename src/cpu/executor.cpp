@@ -35,14 +35,11 @@ struct Partial {
     maxima[row] = maximum;
   }
 
-  /// Adds the rows of `other` from `first` on.
-  void add(const Partial& other, int64_t first) {
-    for (int64_t row = 0; row < outputs.rows(); ++row) {
-      raise(row, other.maxima[first + row]);
-      const float factor = std::exp(other.maxima[first + row] - maxima[row]);
-      outputs.row(row) += factor * other.outputs.row(first + row);
-      sums[row] += factor * other.sums[first + row];
-    }
+  void add(int64_t row, const Partial& other, int64_t other_row) {
+    raise(row, other.maxima[other_row]);
+    const float factor = std::exp(other.maxima[other_row] - maxima[row]);
+    outputs.row(row) += factor * other.outputs.row(other_row);
+    sums[row] += factor * other.sums[other_row];
   }
 };
 
@@ -58,7 +55,12 @@ class Executor {
 
   void run_merge(const Merge& merge) const {
     Partial rows(piece_tokens, partials_[merge.first_partial].outputs.cols());
-    for (uint32_t index = 0; index < merge.partials; ++index) rows.add(partials_[merge.first_partial + index], 0);
+    for (uint32_t index = 0; index < merge.partials * piece_tokens; ++index) {
+      const uint32_t source =
+          records_.merge_sources.empty() ? index : records_.merge_sources[merge.first_source + index];
+      if (source == no_partial) continue;
+      rows.add(index % piece_tokens, partials_[merge.first_partial + source / piece_tokens], source % piece_tokens);
+    }
     store(rows, merge.item, merge.head, merge.strip, merge.first_element);
   }
 
@@ -91,7 +93,7 @@ class Executor {
     for (int strip = 0; shape_.step != StepKind::sddmm && strip < shape_.strips(); ++strip) {
       const auto [place, partial] = job.destinations[strip];
       Partial rows(piece_tokens, values.shape[3]);
-      rows.add(result, int64_t{strip} * piece_tokens);
+      for (int row = 0; row < piece_tokens; ++row) rows.add(row, result, strip * piece_tokens + row);
       if (partial == no_partial) {
         store(rows, origin.item, origin.first_head + place.head(), place.strip(), origin.first_element);
       } else {

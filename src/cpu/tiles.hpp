@@ -17,10 +17,6 @@ auto row_of(Rows& rows, int64_t row) {
   return std::span(&rows(row, 0), rows.cols());
 }
 
-inline int64_t token_at(std::span<const uint32_t> order, int64_t strip, int64_t row) {
-  return order.empty() ? strip * piece_tokens + row : order[strip * piece_tokens + row];
-}
-
 /// The token in a row of a slot.
 inline int64_t token_at(std::span<const SlotStrip> strips, int64_t row) {
   const SlotStrip& strip = strips[row / piece_tokens];

@@ -108,7 +108,8 @@ GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Pro
       token_masks_(DeviceBuffer::holding(device, records.token_masks)),
       listed_pairs_(DeviceBuffer::holding(device, records.listed_pairs)),
       held_order_(DeviceBuffer::holding(device, records.held_order)),
-      streamed_order_(DeviceBuffer::holding(device, records.streamed_order)) {
+      streamed_order_(DeviceBuffer::holding(device, records.streamed_order)),
+      merge_sources_(DeviceBuffer::holding(device, records.merge_sources)) {
   Launch launch = build_launch(records, program, workload);
   blocks_ = launch.blocks;
   partial_bytes_ = size_t{launch.partials} * partial_floats(shape_) * sizeof(float);
@@ -222,9 +223,9 @@ void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) cons
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
     const Grid grid{
         .blocks = merges * merge_blocks_per_strip(shape_), .threads = merge_threads, .dependent = variant_.hopper};
-    finish_.launch(
-        grid, stream,
-        MergeParameters{parameters.output, parameters.options, parameters.query_pass, merges_.data<Merge>()});
+    finish_.launch(grid, stream,
+                   MergeParameters{parameters.output, parameters.options, parameters.query_pass, merges_.data<Merge>(),
+                                   merge_sources_.data<u32>()});
   }
 }
 

@@ -46,7 +46,7 @@ class GpuProgram {
   KernelVariant variant_;
   Kernel main_;
   Kernel copy_;
-  Kernel finish_;                 ///< Merges split rows, or rounds SDDMM's sums.
+  Kernel finish_;                 ///< Merges split rows and parts, or rounds SDDMM's sums.
   std::optional<Kernel> before_;  ///< Zeroes SDDMM's dead pieces, or estimates the notes of backward.
   std::optional<Kernel> sinks_;
   int blocks_ = 0;
@@ -57,6 +57,7 @@ class GpuProgram {
   DeviceBuffer listed_pairs_;
   DeviceBuffer held_order_;
   DeviceBuffer streamed_order_;
+  DeviceBuffer merge_sources_;
   DeviceBuffer work_;
   DeviceBuffer merges_;
   DeviceBuffer dead_pieces_;

@@ -107,20 +107,12 @@ ffi::Tensor with_heads(ffi::TensorView handle, const std::vector<int64_t>& heads
   return make_handle({select_heads(schedule->mask, heads), schedule->cell_tokens});
 }
 
-/// Each part's handle, and its query and key orders in 64 bits. A mask that stays keeps its block and its programs.
-ffi::Array<ffi::Array<ffi::Any>> reordered(ffi::TensorView handle, bool shared, const std::string& gpu,
-                                           const std::string& sizes) {
+/// A handle, and the order in 64 bits. A mask that stays keeps its block and its programs.
+ffi::Array<ffi::Any> reordered(ffi::TensorView handle, const std::string& gpu, const std::string& sizes) {
   const auto schedule = schedule_of(handle);
-  const Reordering found =
-      reorder(schedule->mask, parse_problem(sizes, schedule->mask.shape()), {.gpu = gpu, .shared = shared});
-  const auto bytes = [](const std::vector<int64_t>& order) {
-    return ffi::Bytes(reinterpret_cast<const char*>(order.data()), std::span(order).size_bytes());
-  };
-  ffi::Array<ffi::Array<ffi::Any>> parts;
-  for (const MaskPart& part : found.parts)
-    parts.push_back(
-        {make_handle(found.pays ? part.schedule : *schedule), bytes(part.query_order), bytes(part.key_order)});
-  return parts;
+  const SharedOrder found = reorder(schedule->mask, parse_problem(sizes, schedule->mask.shape()), gpu);
+  return {make_handle(found.pays ? found.schedule : *schedule),
+          ffi::Bytes(reinterpret_cast<const char*>(found.order.data()), std::span(found.order).size_bytes())};
 }
 
 }  // namespace

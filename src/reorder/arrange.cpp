@@ -25,6 +25,12 @@ TokenOrder where(TokenOrder tokens, const std::vector<bool>& live, bool wanted =
   return tokens;
 }
 
+/// Appends the tokens that have no pair.
+TokenOrder completed(TokenOrder order, const std::vector<bool>& live) {
+  std::ranges::copy(where(identity(std::ssize(live)), live, false), std::back_inserter(order));
+  return order;
+}
+
 /// A chain that leaves almost no piece dead has found no likeness between tokens, and pairing would find none either.
 bool is_noise(const Mask& chained) {
   const MaskShape& shape = chained.shape();
@@ -38,14 +44,15 @@ std::optional<Arranged> with_keys(const Mask& mask, const TokenOrder& queries, L
   by_key = by_key->transposed();
   std::vector<TokenOrder> orders{queries};
   if (!shared) {
-    TokenOrder keys = where(identity(mask.shape().keys), live_queries(*by_key));
+    const std::vector<bool> live = live_queries(*by_key);
+    TokenOrder keys = where(identity(mask.shape().keys), live);
     if (mask.shape().queries == mask.shape().keys) {
-      std::vector<size_t> place(mask.shape().keys, queries.size());
+      std::vector<size_t> place(queries.size());
       for (size_t at = 0; at < queries.size(); ++at) place[queries[at]] = at;
       std::ranges::stable_sort(keys, {}, [&](int64_t key) { return place[key]; });
     }
     // The strips of queries are fixed by now, and keys that the same strips attend belong in one piece.
-    orders = {keys, order_queries(*by_key, keys, layout, Grain::piece)};
+    orders = {completed(keys, live), completed(order_queries(*by_key, keys, layout, Grain::piece), live)};
   }
   // A chain is there to make some pieces dense. Two structures that are each half gathered could have the better fill.
   const auto merit = [&](const Mask& of) { return layout == Layout::chain ? usual_pairs(of) : tile_fill(of); };
@@ -67,11 +74,9 @@ bool is_full(const Mask& mask) { return tile_fill(mask) >= full_enough; }
 Arrangements arrange(const Arranged& given, bool shared) {
   const Mask& mask = given.mask;
   if (is_full(mask)) return {};
-  const TokenOrder all = identity(mask.shape().queries);
   const std::vector<bool> live = live_queries(mask);
-  const auto complete = [&](TokenOrder queries, Layout layout) -> std::optional<Arranged> {
-    if (shared) std::ranges::copy(where(all, live, false), std::back_inserter(queries));
-    const std::optional<Arranged> found = with_keys(mask, queries, layout, shared);
+  const auto complete = [&](const TokenOrder& queries, Layout layout) -> std::optional<Arranged> {
+    const std::optional<Arranged> found = with_keys(mask, completed(queries, live), layout, shared);
     if (!found) return std::nullopt;
     return Arranged{found->mask, compose(given.queries, found->queries), compose(given.keys, found->keys)};
   };
@@ -79,7 +84,7 @@ Arrangements arrange(const Arranged& given, bool shared) {
     return found ? tile_fill(found->mask) / tile_fill(mask) : 0;
   };
 
-  const TokenOrder queries = where(all, live);
+  const TokenOrder queries = where(identity(mask.shape().queries), live);
   const TokenOrder chain = order_queries(mask, queries, Layout::chain, Grain::token);
   Arrangements found{.chain = complete(chain, Layout::chain)};
   found.fullest = found.chain;

@@ -6,7 +6,7 @@
 
 namespace ziggs {
 
-/// A `MaskPart` before it is compiled.
+/// Query i of the mask is `queries[i]` of the whole one, and likewise for keys. Both are permutations.
 struct Arranged {
   Mask mask;
   TokenOrder queries;
@@ -26,8 +26,7 @@ struct Arrangements {
   std::optional<Arranged> chain;
 };
 
-/// A `shared` order is one permutation for both axes. Otherwise each axis has its own, without the tokens that have no
-/// pair.
+/// A `shared` order is one permutation for both axes. Otherwise each axis has its own. Tokens with no pair come last.
 Arrangements arrange(const Arranged& given, bool shared);
 
 }  // namespace ziggs

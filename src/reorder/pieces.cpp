@@ -83,7 +83,7 @@ Peeled peel(const Mask& mask) {
     for (const uint32_t id : mask.strip_ids(plane)) builder.add_strip(dense_area(mask, mask.runs(id), least_pairs));
   }
   const Mask area = std::move(builder).finish();
-  return {intersect(mask, area), intersect(mask, complement(area))};
+  return {area, intersect(mask, area), intersect(mask, complement(area))};
 }
 
 }  // namespace ziggs

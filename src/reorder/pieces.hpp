@@ -15,6 +15,7 @@ double usual_pairs(const Mask& mask);
 std::vector<bool> live_queries(const Mask& mask);
 
 struct Peeled {
+  Mask area;  ///< Whole pieces, within which the pairs are `dense`.
   Mask dense;
   Mask rest;
 };

@@ -18,9 +18,9 @@ namespace {
 /// Balancing lists every task of every head, so a huge batch is charted in part.
 constexpr int64_t max_charted_tasks = 1 << 21;
 
-std::string given_mask(const Mask& mask, int64_t head) {
+std::string given_mask(const Mask& mask, int64_t head, const char* label = "As given.") {
   const MaskShape& shape = mask.shape();
-  return picture(draw_mask(mask, shape.plane(0, head)), "As given.",
+  return picture(draw_mask(mask, shape.plane(0, head)), label,
                  concat(format_count(shape.queries), " queries down and ", format_count(shape.keys), " keys across",
                         shape.heads > 1 ? concat(", for head ", head) : "",
                         shape.batch > 1 ? ", in the first batch item" : "", "."));
@@ -53,7 +53,7 @@ std::string grouping(const Mask& mask, const Program& program, int64_t head) {
   const Task& median = *tasks[tasks.size() / 2];
   return concat(
       heading("The mask before and after grouping", "The darker a pixel is, the more of it is live."),
-      R"(<div class="row">)", given_mask(mask, head),
+      R"(<div class="row">)", given_mask(mask, head, program.parts.empty() ? "As given." : "As reordered."),
       picture(draw_grouped_rows(mask, program, pool), "Rows grouped.",
               concat("The rows", pooled_heads > 1 ? concat(" of ", pooled_heads, " heads") : "", ", sorted into ",
                      counted(std::ssize(tasks), "group"), ". A long row may be split among several.")),
@@ -116,8 +116,8 @@ std::string html_page(std::string_view name, const Schedule& schedule, int64_t h
   if (reordered) page += reordering_section(*reordered, head);
   for (const Program& program : schedule.programs) {
     const Mask held = held_rows_mask(program, mask);
-    page += concat("<section>", overview(program, count_figures(held, program)), grouping(held, program, head),
-                   timing(held, program), "</section>\n");
+    page += concat("<section>", overview(program, count_figures(held, program)), parts_pictures(mask, program, head),
+                   grouping(held, program, head), timing(held, program), "</section>\n");
   }
   return whole_page(name, page);
 }

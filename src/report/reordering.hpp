@@ -1,4 +1,4 @@
-// What reordering tokens would do for a schedule, for the terminal and the page.
+// What reordering tokens does to a mask, for the terminal and the page.
 #pragma once
 
 #include <cstdint>
@@ -9,18 +9,19 @@
 
 namespace ziggs {
 
+/// Pictures of `head` in the first batch item, as given and in each of the program's parts. Empty if it has none.
+std::string parts_pictures(const Mask& given, const Program& program, int64_t head);
+
 struct ReorderReport {
   Mask given;
-  bool shared = false;
-  Reordering reordering;
+  SharedOrder found;
 };
 
 /// For the problem and the GPU of the schedule's first attention program. Throws InputError if it has none.
-ReorderReport report_reordering(const Schedule& schedule, bool shared);
+ReorderReport report_reordering(const Schedule& schedule);
 
 std::vector<std::string> reordering_lines(const ReorderReport& report);
 std::string reordering_json(const std::string& name, const ReorderReport& report);
-/// A section of the page, with pictures of `head` in the first batch item.
 std::string reordering_section(const ReorderReport& report, int64_t head);
 
 }  // namespace ziggs

@@ -68,7 +68,9 @@ std::vector<Fact> program_facts(const Program& program, const Figures& figures) 
       {"groups",
        concat(format_count(figures.groups), ", by ", recipe.by_similarity ? "similarity" : "position", ", in units of ",
               recipe.unit, " tokens", recipe.pooled_heads > 1 ? concat(" across ", recipe.pooled_heads, " heads") : "",
-              ", in ", name_of(program.order), " order", program.tokens.empty() ? "" : ", with the tokens reordered")},
+              ", in ", name_of(program.order), " order",
+              program.parts.empty() ? ""
+                                    : ", with the tokens reordered in " + counted(std::ssize(program.parts), "part"))},
       {"loaded", concat(describe_traffic(figures.traffic), "; ", format_bytes(figures.traffic.compulsory_bytes),
                         " is compulsory")},
       {"metadata", format_bytes(figures.metadata_bytes)}};

@@ -40,7 +40,7 @@ void check_recipe(const Recipe& recipe, const Goal& goal) {
   if (const auto reason = why_illegal(goal.operation, recipe.kernel, goal.problem, goal.target)) {
     refuse("the kernel ", describe(recipe.kernel), " cannot run: ", *reason, ".");
   }
-  if (recipe.unit < least_unit(goal.operation, recipe.kernel) || recipe.unit > 128 ||
+  if (recipe.unit < least_unit(goal.operation, recipe.kernel) || recipe.unit > largest_unit ||
       !std::has_single_bit<unsigned>(recipe.unit) || recipe.pooled_heads < 1 ||
       recipe.pooled_heads > max_pooled_heads || goal.problem.head_group() % recipe.pooled_heads != 0 ||
       recipe.group_jobs < 1 || recipe.group_jobs > max_task_jobs || recipe.split_columns < 0) {

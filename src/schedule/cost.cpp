@@ -23,6 +23,7 @@ constexpr double job_pipe_cycles_per_strip = 150;
 constexpr double contention = 0.3;
 constexpr double launch_overhead_us = 5;
 constexpr double merge_overhead_us = 3;
+constexpr double gather_slowdown = 1.3;
 
 /// By `StepKind`. `ziggs-fit --refit` prints an entry.
 constexpr std::array<OperationFit, 5> fits{{
@@ -186,6 +187,16 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
   const double main_us = before_us + launch_overhead_us + std::sqrt(std::sqrt(fourth(block_us) + fourth(memory_us)));
   if (partial_tokens == 0) return main_us;
   return main_us + merge_overhead_us + 2 * partial_tokens * static_cast<double>(bytes.partial) / bytes_per_us;
+}
+
+double gathered_us(const Goal& goal, double modelled_us, int64_t merged_rows) {
+  const Problem& problem = goal.problem;
+  const OperandBytes bytes = operand_bytes(goal.operation, problem);
+  // Writing the partial results takes about what the model already counts for each part's operands and output.
+  const double merged_bytes =
+      static_cast<double>(merged_rows * (bytes.partial + bytes.stored / 2)) * problem.heads * problem.batch;
+  return gather_slowdown * modelled_us +
+         (merged_bytes == 0 ? 0 : merge_overhead_us + merged_bytes / (goal.target.memory_gb_per_s * 1e3));
 }
 
 }  // namespace ziggs

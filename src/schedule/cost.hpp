@@ -92,4 +92,7 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe,
 /// queries in all.
 double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, double partial_tokens);
 
+/// A launch's time if it gathers single tokens, and merges so many rows of each head.
+double gathered_us(const Goal& goal, double modelled_us, int64_t merged_rows);
+
 }  // namespace ziggs

@@ -9,6 +9,7 @@
 #include "io/file.hpp"
 #include "mask/stored.hpp"
 #include "schedule/check.hpp"
+#include "schedule/parts.hpp"
 #include "schedule/workload.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"
@@ -177,10 +178,12 @@ std::string encode_program(const Program& program) {
   put_list(out, program.sheets,
            [&](const Sheet& sheet) { put_list(out, sheet.tasks, [&](const Task& task) { put_task(out, task); }); });
   put_list(out, program.sheet_of_pool, [&](uint32_t sheet) { out.put(sheet); });
-  if (program.tokens.empty()) return out.bytes();
-  for (const std::vector<uint32_t>* order : {&program.tokens.queries, &program.tokens.keys}) {
-    Deltas tokens;
-    put_list(out, *order, [&](uint32_t token) { tokens.put(out, token); });
+  for (const TokenPart& part : program.parts) {
+    for (const std::vector<uint32_t>* order : {&part.queries, &part.keys}) {
+      Deltas tokens;
+      put_list(out, *order, [&](uint32_t token) { tokens.put(out, token); });
+    }
+    if (part.area) out.put_string(encode_mask(*part.area));
   }
   return out.bytes();
 }
@@ -213,10 +216,13 @@ Program get_program(ByteReader& in) {
                   .microseconds = get_microseconds(in),
                   .sheets = get_list(in, [&] { return Sheet{get_list(in, [&] { return get_task(in); })}; }),
                   .sheet_of_pool = get_list(in, [&] { return get_u32(in); })};
-  if (in.at_end()) return program;
-  for (std::vector<uint32_t>* order : {&program.tokens.queries, &program.tokens.keys}) {
-    Deltas tokens;
-    *order = get_list(in, [&] { return tokens.get(in); });
+  while (!in.at_end() && program.parts.size() < max_parts) {
+    TokenPart& part = program.parts.emplace_back();
+    for (std::vector<uint32_t>* order : {&part.queries, &part.keys}) {
+      Deltas tokens;
+      *order = get_list(in, [&] { return tokens.get(in); });
+    }
+    if (!in.at_end()) part.area = decode_mask(in.get_string());
   }
   return program;
 }

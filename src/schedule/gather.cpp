@@ -101,10 +101,11 @@ std::optional<Mask> gather_queries(const Mask& mask, std::span<const int64_t> or
   return std::move(builder).finish();
 }
 
-std::optional<Mask> gather_tokens(const Mask& mask, const TokenOrders& orders) {
+std::optional<Mask> gather_tokens(const Mask& mask, std::span<const int64_t> queries, std::span<const int64_t> keys) {
+  if (std::ranges::is_sorted(queries) && std::ranges::is_sorted(keys)) return mask;
   std::optional<Mask> result = mask;
-  for (const std::vector<uint32_t>* order : {&orders.queries, &orders.keys}) {
-    if (result) result = gather_queries(*result, std::vector<int64_t>(order->begin(), order->end()));
+  for (const auto order : {queries, keys}) {
+    if (result) result = gather_queries(*result, order);
     if (result) result = result->transposed();
   }
   return result;

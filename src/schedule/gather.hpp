@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "ziggs/mask.hpp"
-#include "ziggs/program.hpp"
 
 namespace ziggs {
 
@@ -20,7 +20,7 @@ int64_t count_pieces(const Mask& mask);
 /// which could fill the memory.
 std::optional<Mask> gather_queries(const Mask& mask, std::span<const int64_t> order);
 
-/// The same for both axes.
-std::optional<Mask> gather_tokens(const Mask& mask, const TokenOrders& orders);
+/// The same for a permutation of each axis.
+std::optional<Mask> gather_tokens(const Mask& mask, std::span<const int64_t> queries, std::span<const int64_t> keys);
 
 }  // namespace ziggs

@@ -32,7 +32,7 @@ Launch build_launch(const Records& records, const Program& program, const Worklo
         first_partials.push_back(launch.partials);
         for (const Merge& merge : sheet.merges) {
           launch.merges.push_back({item, head + merge.head, merge.strip, launch.partials + merge.first_partial,
-                                   merge.partials, slice * width});
+                                   merge.partials, slice * width, merge.first_source});
         }
         launch.partials += sheet.partials;
         tasks += sheet.tasks.size();

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "schedule/pages.hpp"
+#include "schedule/part_merges.hpp"
+#include "schedule/parts.hpp"
 #include "schedule/pools.hpp"
 #include "schedule/tile_lists.hpp"
 #include "schedule/validate.hpp"
@@ -54,13 +56,14 @@ std::vector<uint16_t> find_kept_keys(const Mask& mask, const PoolStrips& pool) {
 class SheetEncoder {
  public:
   SheetEncoder(const Mask& mask, PoolStrips pool, Records& records, TokenMaskWriter& token_masks,
-               std::optional<TileLister> lister)
+               std::optional<TileLister> lister, bool all_partial)
       : mask_(mask),
         pool_(std::move(pool)),
         records_(records),
         shape_(records.shape),
         token_masks_(token_masks),
         lister_(std::move(lister)),
+        all_partial_(all_partial),
         writer_(records.shape, records.pages),
         kept_keys_(find_kept_keys(mask, pool_)),
         taken_by_(ceil_div(mask.shape().key_pieces(), records.streamed_unit_strips)) {}
@@ -114,7 +117,7 @@ class SheetEncoder {
     }
     for (size_t index = 0; index < row_parts_.size(); ++index) {
       RowParts& parts = row_parts_[index];
-      if (parts.count < 2) continue;
+      if (parts.count < 2 && !all_partial_) continue;
       parts.next_partial = result.partials;
       const auto head = static_cast<uint32_t>(index % pool_.size());
       const auto first = static_cast<uint32_t>(index / pool_.size() * unit);
@@ -296,7 +299,7 @@ class SheetEncoder {
       const auto [segment, place] = locate(*job, strip);
       Destination destination{place, no_partial};
       if (RowParts* parts = segment != nullptr ? &row_parts_[row_index(*segment)] : nullptr;
-          parts && parts->count > 1) {
+          parts && parts->next_partial != no_partial) {
         const int within = strip % records_.held_unit_strips;
         if (within == 0) first_partial = parts->next_partial++;
         destination.partial = first_partial + within * parts->count;
@@ -312,6 +315,7 @@ class SheetEncoder {
   KernelShape shape_;
   TokenMaskWriter& token_masks_;
   std::optional<TileLister> lister_;
+  bool all_partial_;
   PageWriter writer_;
   std::vector<uint16_t> kept_keys_;
   std::vector<RowParts> row_parts_;
@@ -324,19 +328,22 @@ class SheetEncoder {
   PageWriter::Load load_;
 };
 
-/// A null `sparse` leaves the tile lists out.
-Records build(const Mask& mask, const Program& program, AttentionFeatures features, const Workload* sparse) {
+/// With no `workload`, it leaves out the tile lists and the orders of the tokens.
+Records build(const Mask& mask, const Program& program, const Workload* workload) {
   validate_program(program, mask.shape());
   const Recipe& recipe = program.recipe;
   Records records;
-  Problem problem = program.problem;
-  problem.features = features;
-  records.shape = kernel_shape(program.operation, recipe.kernel, problem,
-                               sparse != nullptr ? sparse->blocks->block() : piece_tokens);
-  records.has_tile_lists = sparse != nullptr;
+  records.has_tile_lists = workload != nullptr && workload->blocks;
+  records.shape = kernel_shape(program, records.has_tile_lists ? workload->blocks->block() : piece_tokens,
+                               workload != nullptr ? workload->goal.problem.features : AttentionFeatures{});
+  if (workload != nullptr) {
+    records.held_order = joined_order(program.parts, streams_queries(program.operation));
+    records.streamed_order = joined_order(program.parts, !streams_queries(program.operation));
+  }
+  const bool merges_parts = workload != nullptr && program.parts.size() > 1 && program.operation != Operation::sddmm;
   records.held_unit_strips = recipe.row_tokens() / piece_tokens;
   records.streamed_unit_strips = recipe.column_tokens() / piece_tokens;
-  records.streamed_head_strips = mask.shape().key_pieces() / problem.streamed_heads;
+  records.streamed_head_strips = mask.shape().key_pieces() / program.problem.streamed_heads;
   records.sheets.resize(program.sheets.size());
 
   TokenMaskWriter token_masks(mask, records.shape, records.token_masks);
@@ -350,30 +357,20 @@ Records build(const Mask& mask, const Program& program, AttentionFeatures featur
       strips.push_back(mask.strip_ids(planes.emplace_back(pools.plane(pool, head))));
     }
     std::optional<TileLister> lister;
-    if (sparse != nullptr) lister.emplace(*sparse, records.shape, std::move(planes), records.listed_pairs);
-    records.sheets[sheet] =
-        SheetEncoder(mask, std::move(strips), records, token_masks, std::move(lister)).encode(program.sheets[sheet]);
+    if (records.has_tile_lists) lister.emplace(*workload, mask, std::move(planes), records);
+    records.sheets[sheet] = SheetEncoder(mask, std::move(strips), records, token_masks, std::move(lister), merges_parts)
+                                .encode(program.sheets[sheet]);
   }
+  if (merges_parts) merge_across_parts(records, workload->mask.shape().queries, recipe.pooled_heads);
   return records;
 }
 
 }  // namespace
 
 Records build_records(const Workload& workload, const Program& program) {
-  Records records =
-      build(workload.mask_of(program), program, workload.goal.problem.features, workload.blocks ? &workload : nullptr);
-  if (program.tokens.empty()) return records;
-  const bool holds_keys = program.operation == Operation::backward_keys;
-  records.shape.gathers = true;
-  records.held_order = holds_keys ? program.tokens.keys : program.tokens.queries;
-  records.streamed_order = holds_keys ? program.tokens.queries : program.tokens.keys;
-  for (std::vector<uint32_t>* order : {&records.held_order, &records.streamed_order}) {
-    const auto tokens = static_cast<uint32_t>(order->size());
-    order->resize(size_t{note_strips(tokens)} * piece_tokens, tokens);
-  }
-  return records;
+  return build(workload.mask_of(program), program, &workload);
 }
 
-Records build_records(const Mask& mask, const Program& program) { return build(mask, program, {}, nullptr); }
+Records build_records(const Mask& mask, const Program& program) { return build(mask, program, nullptr); }
 
 }  // namespace ziggs

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/records.h"
@@ -31,15 +32,20 @@ struct Records {
   bool has_tile_lists = false;
   std::vector<uint32_t> listed_pairs;
   std::vector<SheetRecords> sheets;
-  /// If the shape gathers: the token in each row and each column of a head, and then the length, as padding.
+  /// If the shape gathers: the token in each row and each column of a head. The length stands for padding.
   std::vector<uint32_t> held_order;
   std::vector<uint32_t> streamed_order;
+  std::vector<uint32_t> merge_sources;
 };
+
+inline int64_t token_at(std::span<const uint32_t> order, int64_t strip, int64_t row) {
+  return order.empty() ? strip * piece_tokens + row : order[strip * piece_tokens + row];
+}
 
 /// Throws InputError if a field of the program is out of range. `check_program` finds the deeper faults.
 Records build_records(const Workload& workload, const Program& program);
 
-/// The same without tile lists, which depend on a sparse operand's block and not on the program.
+/// The same for the mask that the program's tasks cover, with no tile lists and no orders of the tokens.
 Records build_records(const Mask& mask, const Program& program);
 
 }  // namespace ziggs

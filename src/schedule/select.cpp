@@ -17,9 +17,8 @@ const Program* select_program(const Schedule& schedule, const Goal& goal) {
                         program.problem.head_dim == problem.head_dim &&
                         program.problem.value_dim == problem.value_dim &&
                         element_bytes(program.problem.dtype) == element_bytes(problem.dtype) &&
-                        program.problem.streamed_heads == problem.streamed_heads &&
-                        (program.tokens.empty() || !problem.features.need_positions()) &&
-                        program.recipe.pooled_heads > 0 && problem.head_group() % program.recipe.pooled_heads == 0 &&
+                        program.problem.streamed_heads == problem.streamed_heads && program.recipe.pooled_heads > 0 &&
+                        problem.head_group() % program.recipe.pooled_heads == 0 &&
                         !why_illegal(goal.operation, program.recipe.kernel, problem, goal.target);
     if (serves && (best == nullptr || merit(program) > merit(*best))) best = &program;
   }

@@ -37,9 +37,13 @@ std::vector<int64_t> dead_pieces_of_plane(const Workload& workload, int64_t plan
 
 }  // namespace
 
-TileLister::TileLister(const Workload& workload, const KernelShape& shape, std::vector<int64_t> planes,
-                       std::vector<uint32_t>& listed_pairs)
-    : workload_(workload), shape_(shape), planes_(std::move(planes)), first_elements_{0}, listed_pairs_(listed_pairs) {
+TileLister::TileLister(const Workload& workload, const Mask& mask, std::vector<int64_t> planes, Records& records)
+    : workload_(workload),
+      mask_(mask),
+      shape_(records.shape),
+      planes_(std::move(planes)),
+      first_elements_{0},
+      records_(records) {
   const BlockLayout& blocks = *workload.blocks;
   for (const int64_t plane : planes_) {
     const auto offsets = blocks.row_offsets().subspan(plane * blocks.block_rows());
@@ -52,12 +56,12 @@ std::vector<uint32_t> TileLister::list(const StepTile& tile) {
   std::vector<uint32_t> words(shape_.tile_list_words(), no_piece);
   for (int strip = 0; strip < shape_.strips(); ++strip) {
     const auto row = std::span(words).subspan(static_cast<size_t>(strip) * shape_.key_pieces());
-    if (shape_.listed) row[0] = narrow_place(std::ssize(listed_pairs_));
+    if (shape_.listed) row[0] = narrow_place(std::ssize(records_.listed_pairs));
     for (int piece = 0; piece < shape_.key_pieces(); ++piece) {
       const uint32_t id = tile.pieces[strip * max_load_pieces + piece];
       if (id == dead_piece) continue;
       if (shape_.listed) {
-        list_pairs(tile.strips[strip], tile.key_pieces[piece], workload_.mask.pieces()[id]);
+        list_pairs(tile.strips[strip], tile.key_pieces[piece], mask_.pieces()[id]);
       } else {
         row[piece] = narrow_place(offset(tile.strips[strip], tile.key_pieces[piece], 0, 0) / 16);
       }
@@ -68,13 +72,14 @@ std::vector<uint32_t> TileLister::list(const StepTile& tile) {
 
 int64_t TileLister::offset(Place strip, uint32_t key_piece, int row, int column) const {
   return first_elements_[strip.head()] + workload_.sparse_offset(planes_[strip.head()],
-                                                                 int64_t{strip.strip()} * piece_tokens + row,
-                                                                 int64_t{key_piece} * piece_tokens + column);
+                                                                 token_at(records_.held_order, strip.strip(), row),
+                                                                 token_at(records_.streamed_order, key_piece, column));
 }
 
 void TileLister::list_pairs(Place strip, uint32_t key_piece, const Piece& piece) {
   for_each_fragment_pair([&](int /*element*/, int /*lane*/, int row, int column) {
-    if ((piece[row] >> column & 1) != 0) listed_pairs_.push_back(narrow_place(offset(strip, key_piece, row, column)));
+    if ((piece[row] >> column & 1) != 0)
+      records_.listed_pairs.push_back(narrow_place(offset(strip, key_piece, row, column)));
   });
 }
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "schedule/records.hpp"
 #include "schedule/token_masks.hpp"
-#include "schedule/workload.hpp"
 
 namespace ziggs {
 
@@ -20,9 +20,8 @@ struct StepTile {
 /// Writes the tile lists (kernels/records.h) of one pool's steps.
 class TileLister {
  public:
-  /// `planes` has one for each pooled head.
-  TileLister(const Workload& workload, const KernelShape& shape, std::vector<int64_t> planes,
-             std::vector<uint32_t>& listed_pairs);
+  /// `mask` is the program's, and `planes` has one for each pooled head. It adds to the records' listed pairs.
+  TileLister(const Workload& workload, const Mask& mask, std::vector<int64_t> planes, Records& records);
 
   std::vector<uint32_t> list(const StepTile& tile);
 
@@ -32,10 +31,11 @@ class TileLister {
   void list_pairs(Place strip, uint32_t key_piece, const Piece& piece);
 
   const Workload& workload_;
+  const Mask& mask_;
   KernelShape shape_;
   std::vector<int64_t> planes_;
   std::vector<int64_t> first_elements_;
-  std::vector<uint32_t>& listed_pairs_;
+  Records& records_;
 };
 
 /// Where the dead pieces of live blocks start in a whole sparse operand, whose blocks are whole pieces.

@@ -17,7 +17,8 @@ void require(bool condition, const char* fault) {
 
 void validate_recipe(Operation operation, const Recipe& recipe, const Problem& problem) {
   if (const auto reason = why_malformed(operation, recipe.kernel, problem)) require(false, reason->c_str());
-  require(recipe.unit >= piece_tokens && recipe.unit <= 128 && std::has_single_bit(static_cast<unsigned>(recipe.unit)),
+  require(recipe.unit >= piece_tokens && recipe.unit <= largest_unit &&
+              std::has_single_bit(static_cast<unsigned>(recipe.unit)),
           "its unit is not 16, 32, 64 or 128 tokens");
   require(recipe.unit >= least_unit(operation, recipe.kernel), "its unit is too small for its kernel");
   require(recipe.pooled_heads >= 1 && recipe.pooled_heads <= max_pooled_heads &&
@@ -76,6 +77,7 @@ void validate_program(const Program& program, const MaskShape& shape) {
   require(program.problem.streamed_heads >= 1 &&
               (program.operation != Operation::backward_keys || program.problem.head_group() == 1),
           "its heads do not fit its operation");
+  require(program.parts.empty() || program.operation != Operation::linear, "a linear layer cannot reorder its rows");
   const Recipe& recipe = program.recipe;
   validate_recipe(program.operation, recipe, program.problem);
   require(std::ssize(program.sheet_of_pool) == Pools(shape, recipe.pooled_heads).count(),

@@ -1,8 +1,9 @@
 #include "schedule/workload.hpp"
 
+#include <mutex>
 #include <utility>
 
-#include "schedule/gather.hpp"
+#include "schedule/parts.hpp"
 #include "schedule/pools.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"
@@ -10,8 +11,6 @@
 namespace ziggs {
 
 namespace {
-
-constexpr int64_t largest_unit = 128;
 
 /// Lays each `group` of neighbouring heads side by side, as one head.
 Mask join_heads(const Mask& mask, int64_t group) {
@@ -44,17 +43,13 @@ Mask join_heads(const Mask& mask, int64_t group) {
 }  // namespace
 
 Mask held_rows_mask(Operation operation, const Problem& problem, const Mask& mask) {
-  if (operation != Operation::spmm_transposed && operation != Operation::backward_keys) return mask;
+  if (!streams_queries(operation)) return mask;
   return problem.streamed_heads > 1 ? join_heads(mask.transposed(), problem.streamed_heads) : mask.transposed();
 }
 
 Mask held_rows_mask(const Program& program, const Mask& mask) {
-  if (program.tokens.empty()) return held_rows_mask(program.operation, program.problem, mask);
-  const bool fits = is_attention(program.operation) && names_each_once(program.tokens.queries, mask.shape().queries) &&
-                    names_each_once(program.tokens.keys, mask.shape().keys);
-  const std::optional<Mask> gathered = fits ? gather_tokens(mask, program.tokens) : std::nullopt;
-  if (!gathered) refuse("the program is malformed: its orders of the tokens do not fit its mask.");
-  return held_rows_mask(program.operation, program.problem, *gathered);
+  return held_rows_mask(program.operation, program.problem,
+                        program.parts.empty() ? mask : join_diagonally(part_masks(mask, program.parts)));
 }
 
 std::vector<Operation> passes_of(Operation operation) {
@@ -80,12 +75,31 @@ Goal make_goal(Operation operation, Problem problem, const MaskShape& shape, con
   return {operation, problem, target};
 }
 
+/// The tuner asks for the same mask with each candidate.
+struct Workload::Reordered {
+  std::mutex lock;
+  std::vector<TokenPart> parts;
+  std::optional<Mask> mask;
+};
+
 Workload::Workload(Operation of_operation, const Mask& of_mask, int64_t block, const Problem& of_problem,
                    const Target& target)
     : goal(make_goal(of_operation, of_problem, of_mask.shape(), target)),
       user_mask(of_mask),
-      mask(held_rows_mask(of_operation, goal.problem, user_mask)) {
+      mask(held_rows_mask(of_operation, goal.problem, user_mask)),
+      reordered_(std::make_shared<Reordered>()) {
   if (!is_attention(of_operation)) blocks.emplace(user_mask, block);
+}
+
+Mask Workload::mask_of(const Program& program) const {
+  if (program.parts.empty()) return mask;
+  const std::scoped_lock lock(reordered_->lock);
+  std::optional<Mask>& kept = reordered_->mask;
+  if (!kept || reordered_->parts != program.parts) {
+    kept = held_rows_mask(program, user_mask);
+    reordered_->parts = program.parts;
+  }
+  return *kept;
 }
 
 int64_t Workload::sparse_offset(int64_t plane, int64_t row, int64_t column) const {

@@ -129,6 +129,16 @@ KernelShape kernel_shape(Operation operation, const KernelConfig& config, const 
           .features = {padding, soft_cap, alibi, sinks && step != StepKind::key_gradients, dropout}};
 }
 
+KernelShape kernel_shape(const Program& program, int64_t block, AttentionFeatures features) {
+  Problem problem = program.problem;
+  problem.features = features;
+  // Gathered tokens break up a sparse operand's blocks.
+  KernelShape shape =
+      kernel_shape(program.operation, program.recipe.kernel, problem, program.parts.empty() ? block : 1);
+  shape.gathers = !program.parts.empty();
+  return shape;
+}
+
 int value_slices(Operation operation, const KernelConfig& config, const Problem& problem) {
   if (operation == Operation::sddmm) return 1;
   const int over_keys = is_backward(operation) ? problem.head_dim : 0;

@@ -13,6 +13,7 @@ namespace ziggs {
 /// The compile-time constants of a kernel, with its slot size and shared-memory map. `block` is the sparse operand's,
 /// and changes no size, so one program serves every block.
 KernelShape kernel_shape(Operation operation, const KernelConfig& config, const Problem& problem, int64_t block = 16);
+KernelShape kernel_shape(const Program& program, int64_t block, AttentionFeatures features = {});
 
 /// How many slices the value dim takes. They are one more axis of a launch.
 int value_slices(Operation operation, const KernelConfig& config, const Problem& problem);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "reorder/compile.hpp"
+#include "reorder/search.hpp"
 #include "report/names.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
@@ -51,10 +51,10 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   const auto candidate = [&](const Choice& choice, const Ordering& how) {
     Compiled& result = compiled.emplace_back();
     return Candidate{
-        candidate_name(choice.recipe, how.kind) + (choice.tokens->tokens.empty() ? "" : ", reordered"),
+        candidate_name(choice.recipe, how.kind) + (choice.tokens->parts.empty() ? "" : ", reordered"),
         [&, choice, how, result = &result] {
           *result = compile_recipe(choice.tokens->held, goal, choice.recipe, how);
-          result->program.tokens = choice.tokens->tokens;
+          choice.tokens->adopt(result->program, goal);
           return Prepared{result->program.microseconds, make_trial ? make_trial(result->program) : nullptr};
         }};
   };
@@ -64,7 +64,7 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   if (ordering.kind == OrderKind::learned) quick.kind = OrderKind::greedy;
   progress("ranking recipes");
   const Reordered given{{}, workload.mask};
-  const std::optional<Reordered> other = find_reordered(workload, ordering);
+  const std::optional<Reordered> other = find_reordered(workload, ordering, kernel_margin);
   std::vector<Choice> choices;  // One for each candidate.
   std::vector<Candidate> candidates;
   const auto add = [&](const Reordered& tokens, const std::vector<RankedRecipe>& ranked, size_t most,
@@ -75,11 +75,7 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   };
   const size_t most = (make_trial ? measured_recipes : modelled_recipes) / (other ? 2 : 1);
   const std::vector<RankedRecipe> ranked = rank_recipes(given.held, goal, quick.kind, true);
-  if (other) {
-    const std::vector<RankedRecipe> others = rank_recipes(other->held, goal, quick.kind, true);
-    if (make_trial || reordering_pays(others.front().modelled_us, ranked.front().modelled_us))
-      add(*other, others, most, quick);
-  }
+  if (other) add(*other, rank_recipes(other->held, goal, quick.kind, true), most, quick);
   add(given, ranked, most, quick);
   // Where a sparse operand streams through the L2, tasks that sweep their columns in step can beat any other order.
   // Only a card can tell.

@@ -56,23 +56,23 @@ def test_it_draws_the_mask_before_and_after_reordering():
     row, column = np.indices((256, 256))
     mask = (row - column) % 4 == 0
     np.save("phases.npy", mask)
-    sched("compile", "phases.npy", "--order", "greedy", "--batch", "64", "--dtype", "fp32")
-    summary = sched("show", "schedules/phases.zsched", "--reorder", "-o", "page.html").stdout
-    assert all(words in summary for words in ("tiles 25% full", "tiles 100% full", "times (modelled)", "moving"))
+    sched("compile", "phases.npy", "--batch", "64", "--dtype", "fp32")
+    assert "reordered in 1 part" in sched("show", "schedules/phases.zsched", "-o", "page.html").stdout
+    assert all(words in Page("page.html").text for words in ("tiles 25% full", "tiles 100% full"))
     before, after, *_ = map(visible_pixels, Page("page.html").sources)
     assert np.array_equal(before, mask)
     assert np.array_equal(after, row // 64 == column // 64)
     shared = json.loads(sched("show", "schedules/phases.zsched", "--shared-order", "--json").stdout.splitlines()[-1])
-    assert (shared["reorder"], shared["parts"], shared["fill"], shared["moving_modelled_us"]) == ("shared", 1, 1, 0)
+    assert (shared["pays"], shared["given_fill"], shared["fill"]) == (True, 0.25, 1)
     assert shared["modelled_us"] < shared["given_modelled_us"]
 
 
 def test_it_says_when_reordering_does_not_apply():
     save_mask("blocks.npy")
     compile_quickly("blocks.npy")
-    assert "stays as it is" in sched("show", "schedules/blocks.zsched", "--reorder").stdout
+    assert "stays as it is" in sched("show", "schedules/blocks.zsched", "--shared-order").stdout
     compile_quickly("blocks.npy", "--op", "spmm", "-o", "products")
-    assert "--op attention" in sched("show", "products/blocks.zsched", "--reorder", status=2).stderr
+    assert "--op attention" in sched("show", "products/blocks.zsched", "--shared-order", status=2).stderr
 
 
 def test_it_says_whether_dense_attention_would_be_faster():

@@ -69,10 +69,11 @@ TEST_CASE("each pass compiles with every option, on each engine") {
 }
 
 TEST_CASE("the tile engine gathers with no spill") {
-  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys,
+                                    Operation::sddmm, Operation::spmm}) {
     const Goal goal{operation, {}, find_target("h100")};
-    KernelShape shape = kernel_shape(operation, default_configs(operation, {}, goal.target).front(), {});
-    shape.gathers = true;
+    const Recipe recipe{default_configs(operation, {}, goal.target).front()};
+    const KernelShape shape = kernel_shape({.operation = operation, .recipe = recipe, .parts = {{}}}, 1);
     CHECK_FALSE(compile_kernels(program_variant(goal, shape, goal.target.arch)).degraded());
   }
 }

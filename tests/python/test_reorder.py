@@ -11,31 +11,10 @@ def distances(queries, keys):
     return torch.arange(queries)[:, None] - torch.arange(keys)
 
 
-def merged_attention(q, k, v, parts):
-    outs = q.new_zeros(len(parts), *q.shape)
-    sums = q.new_full(outs.shape[:-1], -torch.inf)
-    for out, lse, (schedule, queries, keys) in zip(outs, sums, parts, strict=True):
-        out[:, :, queries], lse[:, :, queries] = ziggs.attention(
-            q[:, :, queries], k[:, :, keys], v[:, :, keys], schedule, return_lse=True
-        )
-    return (sums.softmax(0).nan_to_num()[..., None] * outs).sum(0), sums.logsumexp(0)
-
-
-def test_parts_merge_to_attention_under_the_whole_mask():
-    apart = distances(900, 1000)
-    mask = torch.stack([(apart.abs() < window) | (apart % 19 == 0) for window in (20, 20, 30, 30)])
-    mask[:, 77] = mask[:, :, 500] = False
-    parts = ziggs.compile(mask).reorder(**PROBLEM)
-    assert len(parts) > 1
-    q, k, v = dense.inputs(1, queries=900, keys=1000)
-    torch.testing.assert_close(merged_attention(q, k, v, parts), dense.attention(q, k, v, mask))
-
-
 def test_a_shared_order_is_applied_once_around_many_layers():
     apart = distances(500, 500)
     mask = (apart >= 0) & (apart < 200) & (apart % 5 == 0)
-    ((schedule, order, key_order),) = ziggs.compile(mask).reorder(shared=True, **PROBLEM)
-    assert torch.equal(order, key_order)
+    schedule, order = ziggs.compile(mask).reorder(**PROBLEM)
     assert order.tolist() != sorted(order.tolist()) == list(range(500))
     x = torch.randn(1, 2, 500, 16)
     ours = x[:, :, order]
@@ -45,12 +24,11 @@ def test_a_shared_order_is_applied_once_around_many_layers():
 
 
 def test_a_mask_of_full_blocks_stays_as_it_is():
-    schedule = ziggs.compile(torch.eye(4, 6, dtype=torch.bool), block=32)
-    (part,) = schedule.reorder()
-    assert part.schedule == schedule
-    assert (part.query_order.tolist(), part.key_order.tolist()) == (list(range(128)), list(range(192)))
+    schedule = ziggs.compile(torch.eye(4, dtype=torch.bool), block=32)
+    same, order = schedule.reorder()
+    assert (same, order.tolist()) == (schedule, list(range(128)))
     with pytest.raises(ziggs.InputError, match="128 queries and 192 keys"):
-        schedule.reorder(shared=True)
+        ziggs.compile(torch.eye(4, 6, dtype=torch.bool), block=32).reorder()
     with pytest.raises(ziggs.InputError, match="h1000"):
         schedule.reorder(gpu="h1000")
     with pytest.raises(ziggs.InputError, match="dim"):
@@ -64,12 +42,22 @@ def shuffled_band(queries, keys):
     return mask[torch.randperm(queries)][:, torch.randperm(keys)]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_learned_programs_gather_their_tokens(device, dtype):
-    mask = shuffled_band(700, 610)
+def window_and_stride(queries, keys):
+    apart = distances(queries, keys)
+    mask = (apart.abs() < 20) | (apart % 19 == 0)
+    mask[77] = mask[:, 500] = False
+    return mask
+
+
+@pytest.mark.parametrize(
+    ("make_mask", "dtype", "parts"),
+    [(shuffled_band, torch.bfloat16, 1), (shuffled_band, torch.float32, 1), (window_and_stride, torch.float32, 2)],
+)
+def test_learned_programs_gather_their_tokens(device, make_mask, dtype, parts):
+    mask = make_mask(700, 610)
     sizes = {"batch": 16, "heads": 4, "kv_heads": 2, "head_dim": 64, "dtype": dtype}
     learned = ziggs.compile(mask).learn(**sizes).learn("backward", **sizes)
-    assert [program["reordered"] for program in learned.programs] == [True] * 3
+    assert [(program["reordered"], program["parts"]) for program in learned.programs] == [(True, parts)] * 3
     schedule = ziggs.Schedule.from_bytes(learned.to_bytes())
     assert torch.equal(schedule.to_dense()[0, 0], mask)
 
@@ -80,9 +68,24 @@ def test_learned_programs_gather_their_tokens(device, dtype):
         lambda q, k, v, sinks: dense.attention(q, k, v, mask, sinks)[0],
         tensors,
     )
-    assert {plan.source for plan in schedule.plans} == {"schedule"}
 
     # These options go by the tokens' own positions.
-    options = {"dropout": 0.5, "seed": 1, "key_ranges": [[5, 600]]}
+    options = {"dropout": 0.5, "seed": 1, "key_ranges": [[5, 600]], "alibi_slopes": [0.02] * 4, "query_offset": 0}
     found, expected = (ziggs.attention(q, k, v, each, **options) for each in (schedule, ziggs.compile(mask)))
-    assert torch.equal(found, expected)
+    torch.testing.assert_close(found, expected, atol=0.03 if dtype == torch.bfloat16 else 1e-5, rtol=0.02)
+    assert {plan.source for plan in schedule.plans} == {"schedule"}
+
+
+def test_the_sparse_operand_keeps_its_layout(device):
+    given = learned = ziggs.compile(window_and_stride(700, 610))
+    for op in ("sddmm", "spmm", "spmm-transposed"):
+        learned = learned.learn(op, head_dim=64, **PROBLEM)
+    assert [program["parts"] for program in learned.programs] == [2] * 3
+    q, k, v = dense.inputs(1, queries=700, keys=610, dim=64, device=device)
+
+    def products(schedule):
+        sparse = ziggs.sddmm(q, k, schedule, scale=0.01)
+        return sparse, ziggs.spmm(sparse, v, schedule), ziggs.spmm(sparse, q, schedule, transposed=True)
+
+    torch.testing.assert_close(products(learned), products(given))
+    assert {plan.source for plan in learned.plans} == {"schedule"}

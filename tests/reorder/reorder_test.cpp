@@ -11,6 +11,9 @@
 #include "mask/pattern.hpp"
 #include "reorder/arrange.hpp"
 #include "reorder/pieces.hpp"
+#include "reorder/search.hpp"
+#include "schedule/file.hpp"
+#include "schedule/parts.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
 #include "tests/support/masks.hpp"
@@ -56,53 +59,48 @@ Mask draft_tree(int64_t prefix, int64_t tokens, int64_t width) {
   return std::move(builder).finish();
 }
 
-/// A part's pairs at their places in the whole mask. Requires that its orders name no token twice.
-Mask put_back(const Arranged& part, const MaskShape& whole) {
-  const auto inverse = [](const TokenOrder& order, int64_t tokens) {
-    TokenOrder places(tokens, -1);
+/// A part's pairs at their places in the whole mask.
+template <class Order>
+Mask put_back(const Mask& part, const Order& queries, const Order& keys) {
+  const auto inverse = [](const Order& order) {
+    TokenOrder places(order.size(), -1);
     for (int64_t at = 0; at < std::ssize(order); ++at) places.at(order[at]) = at;
-    REQUIRE(std::ranges::count(places, -1) == tokens - std::ssize(order));
-    auto spare = std::ssize(order);
-    for (int64_t& place : places) place = place < 0 ? spare++ : place;
+    REQUIRE(std::ranges::count(places, -1) == 0);
     return places;
   };
-  const MaskShape& own = part.mask.shape();
-  REQUIRE(own == MaskShape{whole.batch, whole.heads, std::ssize(part.queries), std::ssize(part.keys)});
-  MaskBuilder padded(whole);
-  for (int64_t plane = 0; plane < own.planes(); ++plane) {
-    for (int64_t query = 0; query < own.queries; ++query) padded.add_rows(part.mask.row(plane, query));
-    padded.add_rows({}, whole.queries - own.queries);
-  }
-  return std::move(padded).finish().permuted(inverse(part.queries, whole.queries), inverse(part.keys, whole.keys));
+  return part.permuted(inverse(queries), inverse(keys));
 }
 
-/// Reorders, and checks what holds for any mask.
-Reordering checked(const Mask& mask, bool shared = false, const Problem& sizes = problem) {
-  Reordering found = reorder(mask, sizes, {.shared = shared});
+/// Searches as a compile does, and checks that each pair is in one part.
+Reordered checked(const Mask& mask, const Problem& sizes = problem, Operation operation = Operation::attention) {
+  const Workload workload(operation, mask, 1, sizes, find_target("h100"));
+  const std::optional<Reordered> found = find_reordered(workload, {OrderKind::learned}, 1);
+  if (!found) return {{}, mask};
+  const std::vector<Mask> masks = part_masks(mask, found->parts);
   Mask all = intersect(mask, complement(mask));
   int64_t pairs = 0;
-  for (const auto& [schedule, queries, keys] : found.parts) {
-    all = unite(all, put_back({schedule.mask, queries, keys}, mask.shape()));
-    pairs += schedule.mask.live_pairs();
+  for (size_t at = 0; at < masks.size(); ++at) {
+    all = unite(all, put_back(masks[at], found->parts[at].queries, found->parts[at].keys));
+    pairs += masks[at].live_pairs();
   }
   CHECK(all == mask);
   CHECK(pairs == mask.live_pairs());
-  CHECK(found.parts_us + found.moving_us <= found.given_us);
-  CHECK((found.moving_us > 0) == (found.pays && !shared));
-  const MaskPart& first = found.parts.front();
-  if (shared || !found.pays) {
-    CHECK(found.parts.size() == 1);
-    CHECK(first.schedule.mask.shape() == mask.shape());
-  }
-  if (shared) CHECK(first.query_order == first.key_order);
-  if (!found.pays) CHECK((std::ranges::is_sorted(first.query_order) && std::ranges::is_sorted(first.key_order)));
+  CHECK(found->held == workload.mask_of({.operation = operation, .parts = found->parts}));
+  return *found;
+}
+
+SharedOrder checked_shared(const Mask& mask, const Problem& sizes = problem) {
+  SharedOrder found = reorder(mask, sizes);
+  CHECK(put_back(found.schedule.mask, found.order, found.order) == mask);
+  CHECK(found.schedule.programs.at(0).microseconds <= found.given_us);
+  CHECK(std::ranges::is_sorted(found.order) != found.pays);
   return found;
 }
 
 void check_fills(const Mask& mask, double least_fill, bool shared = false) {
-  const Reordering found = checked(mask, shared);
-  CHECK(tile_fill(found) > least_fill);
-  CHECK(tile_fill(found) > 1.3 * tile_fill(mask));
+  const double fill = tile_fill(shared ? checked_shared(mask).schedule.mask : checked(mask).held);
+  CHECK(fill > least_fill);
+  CHECK(fill > 1.3 * tile_fill(mask));
 }
 
 }  // namespace
@@ -131,49 +129,58 @@ TEST_CASE("square families fill their tiles, with orders of their own or a share
 TEST_CASE("a regular grid gets regular tiles") {
   const Mask mask = neighbourhood(R"("tokens": 2304, "grid": [48, 48], "window": 9)");
   // Squares of 4 x 4 queries reach 3 x 3 such squares of keys.
-  CHECK(tile_fill(checked(mask, true)) >= 81.0 / 144);
+  CHECK(tile_fill(checked_shared(mask).schedule.mask) >= 81.0 / 144);
 }
 
 TEST_CASE("queries and keys may differ in number and in order") {
   check_fills(band(1500, 64, 1).permuted(shuffled(1100, 1), shuffled(1500, 2)), 0.7);
   check_fills(draft_tree(300, 2000, 20), 0.7);
-  CHECK_THROWS_WITH(reorder(band(64, 4, 2).cropped(32, 64), problem, {.shared = true}),
-                    Catch::Contains("32 queries and 64 keys"));
+  CHECK_THROWS_WITH(reorder(band(64, 4, 2).cropped(32, 64), problem), Catch::Contains("32 queries and 64 keys"));
 }
 
 TEST_CASE("a window plus a stride is split, and its window stays in place") {
-  const Reordering found = checked(window_and_stride());
+  const Operation operation =
+      GENERATE(Operation::attention, Operation::backward_keys, Operation::sddmm, Operation::spmm);
+  const Reordered found = checked(window_and_stride(), problem, operation);
   REQUIRE(found.parts.size() == 2);
-  CHECK(std::ranges::is_sorted(found.parts[0].query_order));
-  CHECK(tile_fill(found) > 0.6);
+  CHECK(std::ranges::is_sorted(found.parts[0].queries));
+  CHECK(tile_fill(found.held) > 0.6);
 }
 
 TEST_CASE("a window plus two strides takes three parts") {
   const Mask mask = unite(window_and_stride(), band(1850, 80, 23));
-  const Reordering found = checked(mask);
+  const Reordered found = checked(mask);
   CHECK(found.parts.size() == 3);
-  CHECK(tile_fill(found) > 3 * tile_fill(mask));
+  CHECK(tile_fill(found.held) > 3 * tile_fill(mask));
 }
 
-TEST_CASE("tokens with no pair are left out, unless the order is shared") {
+TEST_CASE("tokens with no pair come last") {
   const Mask mask = intersect(band(1500, 64, 5), pattern(R"("pattern": "documents", "tokens": 1500, "lengths": [1200],
                                                             "padding": 300)"));
-  const MaskPart part = checked(mask).parts.front();
-  CHECK(part.schedule.mask.shape() == MaskShape{.queries = 1200, .keys = 1200});
-  CHECK(checked(mask, true).pays);
+  const Reordered found = checked(mask);
+  REQUIRE(found.parts.size() == 1);
+  CHECK(found.held.cropped(1200, 1200).live_pairs() == mask.live_pairs());
+  CHECK(checked_shared(mask).pays);
 }
 
-TEST_CASE("a mask stays as it is where the passes would cost more than the order gains") {
+TEST_CASE("a mask stays as it is where gathering would cost more than the order gains") {
   const Mask mask = band(2048, 32, 2);
-  CHECK_FALSE(checked(mask, false, {.batch = 64}).pays);
-  CHECK(checked(mask, true, {.batch = 64}).pays);
-  CHECK_FALSE(checked(pattern(R"("pattern": "bigbird", "tokens": 1024)")).pays);
+  CHECK(checked(mask, {.batch = 64}).parts.empty());
+  CHECK(checked_shared(mask, {.batch = 64}).pays);
+  CHECK(checked(pattern(R"("pattern": "bigbird", "tokens": 1024)")).parts.empty());
 }
 
-TEST_CASE("the passes are charged at the card's bandwidth") {
-  const double tensor_us = 1500.0 * 16 * 4 * 64 * 4 / 3e6;
-  // Four tensors are each read and written, in three launches.
-  CHECK(checked(band(1500, 64, 7)).moving_us == Approx(8 * tensor_us + 3 * 5));
+TEST_CASE("parts are stored, and are refused if they do not fit the mask") {
+  Schedule schedule = compile(window_and_stride(), problem, {.order = OrderKind::learned});
+  const auto reloaded = [&] { return checked_schedule(decode_schedule_file(encode_schedule(schedule))); };
+  std::vector<TokenPart>& parts = schedule.programs.at(0).parts;
+  REQUIRE(parts.size() == 2);
+  CHECK(reloaded().programs == schedule.programs);
+  SECTION("a token twice") { parts[1].keys[0] = parts[1].keys[1]; }
+  SECTION("another order") { std::swap(parts[1].keys[0], parts[1].keys[900]); }
+  SECTION("an area of another size") { parts[0].area = band(64, 4, 1); }
+  SECTION("no last part") { parts.pop_back(); }
+  CHECK_THROWS_AS(reloaded(), InputError);
 }
 
 TEST_CASE("random masks keep every pair") {
@@ -184,11 +191,12 @@ TEST_CASE("random masks keep every pair") {
     const TokenOrder queries = shuffled(shape.queries, seed);
     const Mask mask = blocks.permuted(queries, shuffled(shape.keys, seed));
     const int heads = static_cast<int>(shape.heads);
-    checked(mask, false, {shape.batch > 1 ? static_cast<int>(shape.batch) : 64, heads, heads, 64, 64, DataType::fp32});
-    if (const auto found = arrange(as_given(mask), false).chain) CHECK(put_back(*found, shape) == mask);
+    checked(mask, {shape.batch > 1 ? static_cast<int>(shape.batch) : 64, heads, heads, 64, 64, DataType::fp32});
+    if (const auto found = arrange(as_given(mask), false).chain)
+      CHECK(put_back(found->mask, found->queries, found->keys) == mask);
     if (const auto gathered = gather_queries(blocks, queries))
       CHECK(*gathered == blocks.permuted(queries, as_given(blocks).keys));
-    const auto [dense, rest] = peel(blocks);
+    const auto [area, dense, rest] = peel(blocks);
     CHECK(unite(dense, rest) == blocks);
     CHECK(intersect(dense, rest).live_pairs() == 0);
   }
@@ -211,13 +219,10 @@ TEST_CASE("a mask that is too wide to read whole is ordered from a sample of its
 TEST_CASE("the result does not depend on the thread count") {
   const auto parts_with = [](int threads) {
     set_thread_count(threads);
-    return reorder(window_and_stride(), problem).parts;
+    return checked(window_and_stride()).parts;
   };
-  const std::vector<MaskPart> alone = parts_with(1);
-  const std::vector<MaskPart> together = parts_with(5);
+  const std::vector<TokenPart> alone = parts_with(1);
+  const std::vector<TokenPart> together = parts_with(5);
   set_thread_count(static_cast<int>(std::thread::hardware_concurrency()));
-  CHECK(std::ranges::equal(alone, together, [](const MaskPart& left, const MaskPart& right) {
-    return left.query_order == right.query_order && left.key_order == right.key_order &&
-           left.schedule.programs == right.schedule.programs;
-  }));
+  CHECK(alone == together);
 }

@@ -31,6 +31,19 @@ std::vector<uint32_t> random_order(std::mt19937_64& random, int64_t tokens) {
   return order;
 }
 
+std::vector<TokenPart> random_parts(std::mt19937_64& random, const MaskShape& shape) {
+  std::vector<TokenPart> parts(pick(random, {1, 2, 3}));
+  for (TokenPart& part : parts) {
+    part = {random_order(random, shape.queries), random_order(random, shape.keys)};
+    if (&part == &parts.back()) break;
+    const int64_t side = pick(random, {5, 16, 64});
+    part.area = mask_from(shape, [&](int64_t plane, int64_t row, int64_t column) {
+      return (plane + row / side + column / side) % 3 == 0;
+    });
+  }
+  return parts;
+}
+
 ConstTensor bias_model(const Workload& workload) {
   const int64_t rows = workload.goal.operation == Operation::linear ? workload.mask.shape().queries : 0;
   return ConstTensor::contiguous(nullptr, workload.goal.problem.dtype, {1, 1, 1, rows});
@@ -170,12 +183,10 @@ Program random_program(std::mt19937_64& random, Workload& workload) {
                       .by_similarity = pick(random, {0, 1}) == 1};
   const auto order = static_cast<OrderKind>(pick(random, {0, 1, 2, 2, 2, 3}));
   Program shuffled{.operation = goal.operation, .problem = goal.problem};
-  if (is_attention(goal.operation) && !goal.problem.features.need_positions() && random() % 3 == 0) {
-    const MaskShape& shape = workload.user_mask.shape();
-    shuffled.tokens = {random_order(random, shape.queries), random_order(random, shape.keys)};
-  }
+  if (goal.operation != Operation::linear && random() % 3 == 0)
+    shuffled.parts = random_parts(random, workload.user_mask.shape());
   Program program = compile_recipe(workload.mask_of(shuffled), goal, recipe, {order}).program;
-  program.tokens = shuffled.tokens;
+  program.parts = shuffled.parts;
   // One multiprocessor runs every task in turn, which takes the rings through many laps.
   goal.target.multiprocessors = pick(random, {1, 3, goal.target.multiprocessors});
   return program;

@@ -8,7 +8,7 @@ from ._attention import attention
 from ._experts import experts
 from ._masks import compile
 from ._native import Error, InputError
-from ._schedule import Part, PlanInfo, Schedule, load
+from ._schedule import PlanInfo, Schedule, load
 from ._select import Audit, audit, select_blocks, topk
 from ._sparse import linear, sddmm, softmax, spmm
 
@@ -16,7 +16,6 @@ __all__ = [
     "Audit",
     "Error",
     "InputError",
-    "Part",
     "PlanInfo",
     "Schedule",
     "attention",

@@ -38,14 +38,6 @@ class PlanInfo(NamedTuple):
     source: Literal["schedule", "table", "heuristic"]
 
 
-class Part(NamedTuple):
-    """Some of a mask's pairs. Query i of `schedule` is query `query_order[i]` of the mask, and likewise for keys."""
-
-    schedule: "Schedule"
-    query_order: torch.Tensor
-    key_order: torch.Tensor
-
-
 def to_json(value: Any) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, torch.dtype):
@@ -100,16 +92,13 @@ class Schedule:
         """This schedule with the fastest program. Where the card is absent, the cost model ranks them."""
         return Schedule(native.improve(self._handle, True, op, gpu, seed, to_json(problem)))
 
-    def reorder(self, *, shared: bool = False, gpu: str = "h100", **problem: Unpack[Problem]) -> list[Part]:
-        """Parts whose tokens are ordered to fill the tiles. Each pair is in one, so they merge by log-sum-exp.
+    def reorder(self, *, gpu: str = "h100", **problem: Unpack[Problem]) -> tuple["Schedule", torch.Tensor]:
+        """A schedule whose token i is token `order[i]` of this one, and that order, for a model to apply at its input.
 
-        With `shared` there is one part, whose queries and keys have one permutation, for a model to apply at its input.
-        Where the cost model expects no gain, the one part is this schedule with identity orders.
+        The order fills the tiles. Where the cost model expects no gain, it is the identity.
         """
-        return [
-            Part(Schedule(handle), *(torch.from_numpy(np.frombuffer(order, np.int64).copy()) for order in orders))
-            for handle, *orders in native.reorder(self._handle, shared, gpu, to_json(problem))
-        ]
+        handle, order = native.reorder(self._handle, gpu, to_json(problem))
+        return Schedule(handle), torch.from_numpy(np.frombuffer(order, np.int64).copy())
 
     def save(self, path: Path) -> None:
         """Replaces the .zsched file atomically."""

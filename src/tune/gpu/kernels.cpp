@@ -11,8 +11,7 @@ namespace ziggs {
 namespace {
 
 std::vector<KernelVariant> loaded_variants(const Program& program, int64_t block, const Target& target) {
-  KernelShape shape = kernel_shape(program.operation, program.recipe.kernel, program.problem, block);
-  shape.gathers = !program.tokens.empty();
+  const KernelShape shape = kernel_shape(program, block);
   const bool feeds_softmax = !is_attention(program.operation) && program.operation != Operation::linear;
   std::vector<KernelVariant> variants;
   for (const DataType dtype : {DataType::bf16, DataType::fp16, DataType::fp32}) {

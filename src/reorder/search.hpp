@@ -1,0 +1,25 @@
+// Searches ways to split and order a mask's tokens, and lets the cost model choose.
+#pragma once
+
+#include <optional>
+
+#include "schedule/workload.hpp"
+
+namespace ziggs {
+
+/// A workload's mask as some parts make it.
+struct Reordered {
+  std::vector<TokenPart> parts;
+  Mask held;
+
+  /// The cost model sees only `held`. This adds the cost of gathering single tokens, and of merging the parts.
+  [[nodiscard]] double whole_us(double modelled_us, const Goal& goal) const;
+  /// Completes a program that was compiled for `held`.
+  void adopt(Program& program, const Goal& goal) const;
+};
+
+/// The parts that the model likes best, if their time is under `margin` times that of the mask as given. The search can
+/// take seconds, so only programs whose orders are to be learned have it.
+std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering, double margin);
+
+}  // namespace ziggs
