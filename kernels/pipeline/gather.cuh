@@ -9,19 +9,20 @@ namespace ziggs {
 /// copies before it, so they are all read at once, before any copy.
 class LoadTokens {
  public:
-  __forceinline__ LoadTokens(const u32* order, LanePlace own) {
+  /// A row that must be zeroed gets the token `end`, which lies past the tensors'.
+  __forceinline__ LoadTokens(const u32* order, LoadRecord record, u32 list, LanePlace own, Range real, u32 end) {
     const u32 lane = ptx::lane();
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
       const Place place{__shfl_sync(ptx::all_lanes, own.place.bits, 2 * pair + lane / 16)};
       tokens_[pair] = __ldg(order + (place.strip() * 16 + lane % 16));
     }
-  }
-
-  /// Moves the padding to the tensors' `end`, where rows are zero.
-  __forceinline__ void keep_within(Range real, u32 end) {
+    if (record.held() || !(shape.features.padding || record.dirty())) return;
 #pragma unroll
-    for (u32& token : tokens_) token = real.holds(token) ? token : end;
+    for (int pair = 0; pair < (shape.key_pieces() + 1) / 2; ++pair) {
+      const bool kept = (kept_rows(record, list, (2 * pair + lane / 16) % shape.key_pieces()) >> lane % 16 & 1) != 0;
+      if (!kept || !real.holds(tokens_[pair])) tokens_[pair] = end;
+    }
   }
 
   /// Strips must come in turn, with `next` after each.
@@ -38,19 +39,29 @@ class LoadTokens {
   u32 tokens_[pairs];
 };
 
-/// Copies one token's row, or zeros. Eight lanes share it.
+/// Copies rows of one head, or zeros. Eight lanes share a row.
 template <Panels panels>
-__forceinline__ void gather_row(const Rows& rows, const Unit& unit, u32 row, u32 first_element, bool kept) {
-  const u32 chunk = ptx::lane() % 8;
-  const u32 element = first_element + chunk * 16 / element_bytes;
-  const char* from = rows.at(unit.item, unit.head, unit.token) + element * element_bytes;
-#pragma unroll
-  for (int panel = 0; panel < panels.count(); ++panel) {
-    const bool inside = unit.token < rows.tokens && element + panel * panel_row_bytes / element_bytes < rows.dim;
-    ptx::copy_async(unit.to + panels.offset + panel * panels.panel_bytes() + panels.swizzled(row, chunk),
-                    from + panel * panel_row_bytes, kept && inside);
+class RowCopier {
+ public:
+  __forceinline__ RowCopier(const Rows& rows, const Unit& unit, u32 first_element)
+      : rows_(rows), element_(first_element + ptx::kept_lane() % 8 * 16 / element_bytes) {
+    if constexpr (panels.count() > 0) first_ = ptx::here(rows.at(unit.item, unit.head, 0) + element_ * element_bytes);
   }
-}
+
+  __forceinline__ void copy(u32 to, u32 token) const {
+#pragma unroll
+    for (int panel = 0; panel < panels.count(); ++panel) {
+      const bool inside = token < rows_.tokens && element_ + panel * panel_row_bytes / element_bytes < rows_.dim;
+      ptx::copy_async(to + panels.offset + panel * panels.panel_bytes(),
+                      first_ + token * rows_.token_bytes + panel * panel_row_bytes, inside);
+    }
+  }
+
+ private:
+  const Rows& rows_;
+  u32 element_;
+  const char* first_;
+};
 
 /// Notes lie in the tokens' own order. Each half of the warp has the strip's sixteen.
 __forceinline__ void gather_notes(const Feed& feed, const Unit& unit, u32 to) {
@@ -62,25 +73,23 @@ __forceinline__ void gather_notes(const Feed& feed, const Unit& unit, u32 to) {
 }
 
 template <bool held>
-__forceinline__ void gather(const Feed& feed, const Origin& origin, LoadRecord record, u32 list, LoadNumber load,
-                            LanePlace own, LoadTokens tokens) {
+__forceinline__ void gather(const Feed& feed, const Origin& origin, LoadRecord record, LoadNumber load, LanePlace own,
+                            LoadTokens tokens) {
   const u32 strips = held ? record.units() * feed.held_unit_strips : shape.key_pieces();
 #pragma unroll 1
   for (u32 strip = 0; strip < strips; tokens.next(strip++)) {
     Unit unit = unit_at<held>(origin, {__shfl_sync(ptx::all_lanes, own.place.bits, strip)}, load.slot(), strip);
-    const u32 kept = kept_rows(record, list, strip);
-#pragma unroll 2
-    for (u32 first = 0; first < 16; first += 4) {
-      const u32 row = first + ptx::lane() / 8;
-      unit.token = tokens.at(strip, row);
-      if constexpr (held) {
-        gather_row<held_panels>(feed.held.rows, unit, row, 0, true);
-        gather_row<held_value_panels>(feed.held_values.rows, unit, row, 0, true);
-      } else {
-        const bool live = (kept >> row & 1) != 0;
-        gather_row<key_panels>(feed.keys.rows, unit, row, 0, live);
-        gather_row<value_panels>(feed.values.rows, unit, row, first_loaded_element(origin), live);
-      }
+    const RowCopier<held ? held_panels : key_panels> keys(held ? feed.held.rows : feed.keys.rows, unit, 0);
+    const RowCopier<held ? held_value_panels : value_panels> values(held ? feed.held_values.rows : feed.values.rows,
+                                                                    unit, first_loaded_element(origin));
+    const u32 lane = ptx::lane();
+    const u32 first_to = unit.to + swizzled(lane / 8, lane % 8);
+#pragma unroll
+    for (u32 row = 0; row < 16; row += 4) {
+      const u32 token = tokens.at(strip, row + lane / 8);
+      const u32 to = (first_to ^ swizzled(row, 0) % panel_row_bytes) + row * panel_row_bytes;
+      keys.copy(to, token);
+      values.copy(to, token);
     }
     if constexpr (held ? holds_notes : streams_notes) {
       unit.token = tokens.at(strip, ptx::lane() % 16);

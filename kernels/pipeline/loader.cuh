@@ -146,11 +146,11 @@ __forceinline__ void fill_slot(const Feed& feed, const Origin& origin, LoadRecor
                                Range real) {
   const LanePlace own = shape.has_places() || shape.gathers ? lane_place(feed, record, list) : LanePlace{};
   if constexpr (shape.gathers) {
-    LoadTokens tokens(record.held() ? feed.held_order : feed.streamed_order, own);
+    const LoadTokens tokens(record.held() ? feed.held_order : feed.streamed_order, record, list, own, real,
+                            (shape.head_dim > 0 ? feed.keys : feed.values).rows.tokens);
     claim_slot(record, load, own);
-    if (record.held()) return gather<true>(feed, origin, record, list, load, own, tokens);
-    if constexpr (shape.features.padding) tokens.keep_within(real, feed.keys.rows.tokens);
-    gather<false>(feed, origin, record, list, load, own, tokens);
+    if (record.held()) return gather<true>(feed, origin, record, load, own, tokens);
+    gather<false>(feed, origin, record, load, own, tokens);
   } else {
     claim_slot(record, load, own);
     if constexpr (hopper) {

@@ -40,6 +40,11 @@ __forceinline__ u32 here(u32 value) {
   return value;
 }
 
+__forceinline__ const char* here(const char* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
+}
+
 /// A choice that never becomes a branch.
 __forceinline__ u32 select(bool condition, u32 if_true, u32 if_false) {
   u32 result;

@@ -3,6 +3,7 @@
 #include "cpu/executor.hpp"
 #include "ops/operands.hpp"
 #include "ops/program.hpp"
+#include "reorder/compile.hpp"
 #include "report/names.hpp"
 #include "schedule/select.hpp"
 #include "support/math.hpp"
@@ -11,7 +12,7 @@
 namespace ziggs {
 namespace {
 
-Compiled compile_at_once(const Workload& workload, const PlanOptions& options) {
+Compiled compile_at_once(const Workload& workload, const Schedule& schedule, const PlanOptions& options) {
   if (options.strict) {
     const Problem& problem = workload.goal.problem;
     refuse("the schedule has no program for ", name_of(workload.goal.operation), " on the ", workload.goal.target.name,
@@ -20,7 +21,7 @@ Compiled compile_at_once(const Workload& workload, const PlanOptions& options) {
            ", and this dtype and options. Compile or tune it for those, or do not ask for a strict plan.");
   }
   const OrderTable table = options.table.empty() ? OrderTable() : read_table(options.table);
-  return compile_program(workload.mask, workload.goal, {.kind = OrderKind::greedy, .table = &table});
+  return compile_workload(workload, {.kind = OrderKind::greedy, .table = &table}, schedule.programs);
 }
 
 /// The front of a workspace, which outlasts the first of two passes.
@@ -42,7 +43,7 @@ Plan<Arguments>::Plan(const Schedule& schedule, const Problem& problem, const Pl
         std::make_shared<const Workload>(passes[pass], schedule.mask, schedule.cell_tokens, problem,
                                          device != nullptr ? device->target : find_target(CompileOptions().gpu));
     const Program* stored = select_program(schedule, workload->goal);
-    const Compiled made = stored == nullptr ? compile_at_once(*workload, options) : Compiled{};
+    const Compiled made = stored == nullptr ? compile_at_once(*workload, schedule, options) : Compiled{};
     const bool from_table = made.table_hits > 0 && made.table_misses == 0;
     sources[pass] = stored != nullptr ? PlanSource::schedule : from_table ? PlanSource::table : PlanSource::heuristic;
     const Program& program = stored != nullptr ? *stored : made.program;

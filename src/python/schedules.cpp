@@ -98,7 +98,7 @@ ffi::Tensor improve(ffi::TensorView handle, bool tuned, const std::string& opera
     const Program made =
         tuned ? tune(*workload, ordering, site.card ? site.card->set_up(workload) : nullptr, [](const std::string&) {})
                     .program
-              : compile_workload(*workload, ordering).program;
+              : compile_workload(*workload, ordering, schedule.programs).program;
     const auto rival = std::ranges::find_if(schedule.programs, [&](const Program& old) {
       return old.operation == made.operation && old.gpu == made.gpu && old.problem == made.problem;
     });

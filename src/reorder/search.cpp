@@ -30,11 +30,21 @@ struct Draft {
   }
 };
 
+double estimate(const Reordered& tokens, const Goal& goal) {
+  return tokens.whole_us(rank_recipes(tokens.held, goal, OrderKind::greedy, false).front().modelled_us, goal);
+}
+
+/// Gathering would break up the blocks of a sparse operand that are whole pieces.
+bool can_gather(const Workload& workload) {
+  return workload.goal.operation != Operation::linear &&
+         !(workload.blocks && workload.blocks->block() % piece_tokens == 0);
+}
+
 /// Ranks by the model's quick estimates.
 class PartSearch {
  public:
   PartSearch(const Workload& workload, double margin)
-      : goal_(workload.goal), best_us_(margin * estimate({{}, workload.mask})) {}
+      : goal_(workload.goal), best_us_(margin * estimate({{}, workload.mask}, goal_)) {}
 
   std::optional<Reordered> run(const Arranged& given) && {
     const std::optional<Arranged> chain = offer_with({}, given);
@@ -49,16 +59,12 @@ class PartSearch {
     return {draft.parts, held_rows_mask(goal_.operation, goal_.problem, join_diagonally(draft.masks))};
   }
 
-  [[nodiscard]] double estimate(const Reordered& tokens) const {
-    return tokens.whole_us(rank_recipes(tokens.held, goal_, OrderKind::greedy, false).front().modelled_us, goal_);
-  }
-
   /// Tries `rest`, reordered, as the last part. Returns the arrangement of it from which another could be peeled.
   std::optional<Arranged> offer_with(const Draft& draft, const Arranged& rest) {
     auto [fullest, chain] = arrange(rest, false);
     if (!fullest) return std::move(chain);
     Reordered candidate = joined(draft.with(*fullest));
-    if (const double time_us = estimate(candidate); time_us < best_us_) {
+    if (const double time_us = estimate(candidate, goal_); time_us < best_us_) {
       best_us_ = time_us;
       best_ = std::move(candidate);
     }
@@ -74,7 +80,7 @@ class PartSearch {
       if (share < least_peeled_share || tile_fill(dense) < least_peeled_fill || sparse.live_pairs() == 0) return;
       draft = draft.with({dense, rest->queries, rest->keys}, area);
       // Even a last part with no pair would cost its rows.
-      if (estimate(joined(draft.with({nothing_like(dense)}))) >= best_us_) return;
+      if (estimate(joined(draft.with({nothing_like(dense)})), goal_) >= best_us_) return;
       rest = offer_with(draft, {sparse, rest->queries, rest->keys});
     }
   }
@@ -103,13 +109,19 @@ void Reordered::adopt(Program& program, const Goal& goal) const {
 
 std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering, double margin) {
   const Mask& mask = workload.user_mask;
-  // Gathering would break up the blocks of a sparse operand that are whole pieces.
-  const bool has_whole_pieces = workload.blocks && workload.blocks->block() % piece_tokens == 0;
-  if (ordering.kind != OrderKind::learned || workload.goal.operation == Operation::linear || has_whole_pieces ||
+  if (ordering.kind != OrderKind::learned || !can_gather(workload) ||
       std::max(mask.shape().queries, mask.shape().keys) > most_reordered_tokens || is_full(mask)) {
     return std::nullopt;
   }
   return PartSearch(workload, margin).run(as_given(mask));
+}
+
+std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts, double margin) {
+  if (!can_gather(workload)) return std::nullopt;
+  const Goal& goal = workload.goal;
+  Reordered tokens{parts, workload.mask_of({.operation = goal.operation, .problem = goal.problem, .parts = parts})};
+  if (estimate(tokens, goal) >= margin * estimate({{}, workload.mask}, goal)) return std::nullopt;
+  return tokens;
 }
 
 }  // namespace ziggs

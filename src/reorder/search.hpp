@@ -22,4 +22,7 @@ struct Reordered {
 /// take seconds, so only programs whose orders are to be learned have it.
 std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering, double margin);
 
+/// The same with no search, for parts that another program of the mask has.
+std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts, double margin);
+
 }  // namespace ziggs

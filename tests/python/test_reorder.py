@@ -68,12 +68,12 @@ def test_learned_programs_gather_their_tokens(device, make_mask, dtype, parts):
         lambda q, k, v, sinks: dense.attention(q, k, v, mask, sinks)[0],
         tensors,
     )
+    assert {plan.source for plan in schedule.plans} == {"schedule"}
 
     # These options go by the tokens' own positions.
     options = {"dropout": 0.5, "seed": 1, "key_ranges": [[5, 600]], "alibi_slopes": [0.02] * 4, "query_offset": 0}
     found, expected = (ziggs.attention(q, k, v, each, **options) for each in (schedule, ziggs.compile(mask)))
     torch.testing.assert_close(found, expected, atol=0.03 if dtype == torch.bfloat16 else 1e-5, rtol=0.02)
-    assert {plan.source for plan in schedule.plans} == {"schedule"}
 
 
 def test_the_sparse_operand_keeps_its_layout(device):

@@ -10,6 +10,7 @@
 #include "mask/fields.hpp"
 #include "mask/pattern.hpp"
 #include "reorder/arrange.hpp"
+#include "reorder/compile.hpp"
 #include "reorder/pieces.hpp"
 #include "reorder/search.hpp"
 #include "schedule/file.hpp"
@@ -181,6 +182,17 @@ TEST_CASE("parts are stored, and are refused if they do not fit the mask") {
   SECTION("an area of another size") { parts[0].area = band(64, 4, 1); }
   SECTION("no last part") { parts.pop_back(); }
   CHECK_THROWS_AS(reloaded(), InputError);
+}
+
+TEST_CASE("a quick compile takes the parts of another program, where they pay") {
+  const Schedule schedule = compile(window_and_stride(), problem, {.order = OrderKind::learned});
+  const auto parts_for = [&](Operation operation, int64_t block) {
+    const Workload workload(operation, schedule.mask, block, problem, find_target("a100"));
+    return compile_workload(workload, {}, schedule.programs).program.parts;
+  };
+  CHECK(parts_for(Operation::backward_keys, 1).size() == 2);
+  CHECK(parts_for(Operation::spmm, 1) == schedule.programs.at(0).parts);
+  CHECK(parts_for(Operation::spmm, 16).empty());
 }
 
 TEST_CASE("random masks keep every pair") {
