@@ -147,6 +147,7 @@ struct MergeParameters {
   Options options;
   QueryPass query_pass;
   const Merge* merges;
+  u32 count;
   const u32* sources;  // Null unless the program has several parts.
 };
 
@@ -162,10 +163,10 @@ constexpr int estimate_threads = 256;
 constexpr int sink_threads = 1024;
 
 constexpr int merge_threads = 128;
-/// A merging thread owns four neighbouring outputs.
-constexpr int merge_blocks_per_strip(const KernelShape& shape) {
-  return (16 * shape.sums() / 4 + merge_threads - 1) / merge_threads;
-}
+/// A merging thread owns so many fours of a row's outputs. The time for a few split rows is all latency, which many
+/// threads hide. Parts merge every row, and then fewer threads should repeat the work on its statistics.
+constexpr int merged_fours(const KernelShape& shape) { return shape.gathers ? 4 : 1; }
+constexpr int merge_threads_per_row(const KernelShape& shape) { return shape.sums() / 4 / merged_fours(shape); }
 
 /// Copies between any two layouts, and writes zeros from `from_dim` on. Strides count elements.
 struct CopyParameters {

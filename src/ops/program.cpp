@@ -221,11 +221,12 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
 void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) const {
   main_.launch({blocks_, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
-    const Grid grid{
-        .blocks = merges * merge_blocks_per_strip(shape_), .threads = merge_threads, .dependent = variant_.hopper};
+    const Grid grid{.blocks = ceil_div<int64_t>(merges * piece_tokens * merge_threads_per_row(shape_), merge_threads),
+                    .threads = merge_threads,
+                    .dependent = variant_.hopper};
     finish_.launch(grid, stream,
                    MergeParameters{parameters.output, parameters.options, parameters.query_pass, merges_.data<Merge>(),
-                                   merge_sources_.data<u32>()});
+                                   static_cast<u32>(merges), merge_sources_.data<u32>()});
   }
 }
 
