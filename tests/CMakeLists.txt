@@ -1,11 +1,16 @@
 # Tests spend their time in the library, so optimising them would only slow the build.
 add_compile_options(-O0)
+# The library and the programs below share a precompiled header, so they need the same flags.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 
 ziggs_sources(support support)
 add_library(ziggs_test_support STATIC ${support})
 target_include_directories(ziggs_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(ziggs_test_support PUBLIC ZIGGS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(ziggs_test_support PUBLIC ziggs_internal Catch2::Catch2)
+# Parsing these is over half of a test's compile.
+target_precompile_headers(ziggs_test_support PRIVATE <catch2/catch.hpp> <filesystem> <functional> <ranges> <unordered_map>)
+set_source_files_properties(support/main.cpp ops/skip.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # One program for each directory of src/.
 set(areas io target mask schedule reorder cpu select weights tune report batch)
@@ -18,6 +23,7 @@ foreach(area IN LISTS areas)
   if(sources)
     add_executable(test-${area} ${sources})
     target_link_libraries(test-${area} PRIVATE ziggs_test_support)
+    target_precompile_headers(test-${area} REUSE_FROM ziggs_test_support)
     add_test(NAME ${area} COMMAND test-${area})
     set_tests_properties(${area} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ZIGGS_CACHE=${PROJECT_BINARY_DIR}/kernel-cache)
   endif()
