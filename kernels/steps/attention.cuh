@@ -32,7 +32,7 @@ class AttentionJob {
   }
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool first) {
-    const TokenMask tokens(parameters_.token_masks, use.entry, first_strip_);
+    const StepMask tokens(parameters_.token_masks, use.entry, first_strip_);
     Scores scores[strips];
     Weights weights;
     use.wait();
@@ -44,7 +44,7 @@ class AttentionJob {
     StepWeights trial[strips];
     // Says whether the weights are too large to keep.
     const auto weigh = [&](bool again) {
-      adjust(scores, use.entry, tokens, options);
+      adjust(scores, tokens, options);
 #pragma unroll
       for (int strip = 0; strip < strips; ++strip)
         trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
@@ -94,14 +94,14 @@ class AttentionJob {
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
 
   /// Applies the options, and sets the scores of dead pairs to minus infinity.
-  __forceinline__ void adjust(Scores (&scores)[strips], Entry entry, const TokenMask& tokens,
+  __forceinline__ void adjust(Scores (&scores)[strips], const StepMask& tokens,
                               const StepOptions& options) const {
     if constexpr (features.change_scores()) {
       for_each_score([&](int strip, int element) {
         scores[strip][element] = options.score(options.capped(scores[strip][element]), strip, element, 0);
       });
     }
-    if (entry.masked()) tokens.fill_dead(scores, ptx::minus_infinity(), entry, first_strip_);
+    tokens.fill_dead(scores, ptx::minus_infinity());
     options.fill_padding(scores, ptx::minus_infinity());
   }
 

@@ -40,7 +40,7 @@ class GradientJob {
   }
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool /*first*/) {
-    const TokenMask tokens(parameters_.token_masks, use.entry, first_strip_);
+    const StepMask tokens(parameters_.token_masks, use.entry, first_strip_);
     Scores weights[strips];
     Scores changes[strips];
     Scores slopes[strips];
@@ -62,7 +62,7 @@ class GradientJob {
 
     // A held row with no live pair may hold NaN, so a weight of 0 is not enough for its changes.
     const auto zero_dead = [&](Scores(&scores)[strips]) {
-      if (use.entry.masked()) tokens.fill_dead(scores, 0, use.entry, first_strip_);
+      tokens.fill_dead(scores, 0);
       options.fill_padding(scores, 0);
     };
     zero_dead(weights);

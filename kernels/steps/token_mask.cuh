@@ -64,4 +64,28 @@ class TokenMask {
   u32 words_[strips * shape.mask_words()];
 };
 
+/// Attention's token mask. Reading it ahead hides the wait, but costs every step some instructions. That pays where most
+/// steps have a mask, as they do with gathered tokens.
+class StepMask {
+ public:
+  __forceinline__ StepMask(const u32* masks, Entry entry, u32 first_strip)
+      : masks_(masks), entry_(entry), first_strip_(first_strip), ahead_(masks, reads_ahead ? entry : Entry{}, first_strip) {}
+
+  __forceinline__ void fill_dead(Scores (&scores)[strips], float value) const {
+    if (!entry_.masked()) return;
+    (reads_ahead ? ahead_ : TokenMask(masks_, entry_, first_strip_)).fill_dead(scores, value, entry_, first_strip_);
+  }
+
+ private:
+#ifdef RA
+  static constexpr bool reads_ahead = RA;
+#else
+  static constexpr bool reads_ahead = shape.gathers;
+#endif
+  const u32* masks_;
+  Entry entry_;
+  u32 first_strip_;
+  TokenMask ahead_;
+};
+
 }  // namespace ziggs
