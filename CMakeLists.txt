@@ -47,7 +47,7 @@ function(ziggs_embed function pattern)
   target_sources(ziggs PRIVATE ${output})
 endfunction()
 
-ziggs_sources(library src/support src/io src/target src/mask src/schedule src/reorder src/cpu src/select src/weights src/tune src/report src/batch)
+ziggs_sources(library src/support src/io src/target src/mask src/schedule src/reorder src/cpu src/select src/weights src/decode src/tune src/report src/batch)
 add_library(ziggs STATIC ${library})
 add_library(ziggs::ziggs ALIAS ziggs)
 target_include_directories(ziggs PUBLIC include PRIVATE src . ${XXHASH_INCLUDE_DIR})

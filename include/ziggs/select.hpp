@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "ziggs/mask.hpp"
+#include "ziggs/plan.hpp"
 #include "ziggs/tensor.hpp"
 
 namespace ziggs {
@@ -46,6 +48,25 @@ Axes selection_shape(const Axes& q_shape, const Axes& k_shape, const SelectionOp
 
 /// Chooses blocks for tensors in host memory. Throws InputError for a bad argument, but never for what it holds.
 void select_blocks_on_cpu(const SelectionArguments& arguments, const SelectionOptions& options);
+
+/// Selection for tensors of one dtype and any shape, ready to run on one device. A GPU sums in fp32, so where two scores
+/// are equal but for rounding it may choose otherwise than the CPU.
+class SelectionPlan {
+ public:
+  /// The device is a GPU's ordinal or `cpu_device`. It is the calling thread's current GPU, if unset.
+  explicit SelectionPlan(DataType dtype, std::optional<int> device = std::nullopt);
+
+  /// It depends on the shapes and the options.
+  [[nodiscard]] size_t workspace_bytes(const SelectionArguments& arguments, const SelectionOptions& options) const;
+
+  /// Throws InputError for a bad argument, but never for what it holds.
+  void run(const SelectionArguments& arguments, const SelectionOptions& options, Workspace workspace,
+           Stream stream) const;
+
+ private:
+  DataType dtype_;
+  std::shared_ptr<const class GpuSelection> gpu_;
+};
 
 /// The token mask of a selection in host memory, for `compile`. If causal, it has no key after its query.
 Mask selection_mask(const SelectionArguments& arguments, const SelectionOptions& options);

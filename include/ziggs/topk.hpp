@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <variant>
 
+#include "ziggs/plan.hpp"
 #include "ziggs/tensor.hpp"
 
 namespace ziggs {
@@ -40,5 +43,22 @@ struct TopkArguments {
 
 /// The k highest scores of each row, in host memory. Throws InputError for a bad argument, but never for what it holds.
 void topk_on_cpu(const TopkArguments& arguments);
+
+/// Top-k for scores of one dtype and any shape, ready to run on one device. Every device gives the same results.
+class TopkPlan {
+ public:
+  /// The device is a GPU's ordinal or `cpu_device`. It is the calling thread's current GPU, if unset.
+  explicit TopkPlan(ScoreType dtype, std::optional<int> device = std::nullopt);
+
+  /// It depends on the shape, k and `sorted`. Sorting needs some, as do a few long rows.
+  [[nodiscard]] size_t workspace_bytes(const TopkArguments& arguments) const;
+
+  /// Throws InputError for a bad argument, but never for what it holds.
+  void run(const TopkArguments& arguments, Workspace workspace, Stream stream) const;
+
+ private:
+  ScoreType dtype_;
+  std::shared_ptr<const class GpuTopk> gpu_;
+};
 
 }  // namespace ziggs

@@ -74,6 +74,31 @@ __forceinline__ uint4 transpose_quad(u32 (&words)[4], u32 own_lane) {
 /// Tells the compiler that every lane has the same value, so that it may use the uniform registers.
 __forceinline__ u32 uniform(u32 value) { return __shfl_sync(all_lanes, value, 0); }
 
+__forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) value += __shfl_xor_sync(all_lanes, value, bit);
+  return value;
+}
+
+__forceinline__ float warp_maximum(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) value = fmaxf(value, __shfl_xor_sync(all_lanes, value, bit));
+  return value;
+}
+
+/// The sum over this lane and those before it, for the first so many lanes.
+template <int lanes = 32>
+__forceinline__ u32 sum_through_lane(u32 value) {
+#pragma unroll
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    asm volatile(
+        "{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, 0, 0xffffffff; @p add.u32 %0, %0, v;}"
+        : "+r"(value)
+        : "r"(distance));
+  }
+  return value;
+}
+
 template <int count>
 __forceinline__ void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));

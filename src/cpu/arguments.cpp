@@ -11,6 +11,20 @@ const char* show(DataType dtype) {
 
 }  // namespace
 
+void check_size(const char* name, int64_t value, int64_t least, int64_t most, int multiple) {
+  if (value < least || value > most || value % multiple != 0) {
+    refuse(name, " is ", value, ", but it must be ", multiple > 1 ? concat("a multiple of ", multiple, " ") : "",
+           "from ", least, " to ", most, ".");
+  }
+}
+
+void check_address(const char* name, const void* data, size_t alignment_bytes) {
+  if (data == nullptr) refuse(name, " is null.");
+  if (reinterpret_cast<uintptr_t>(data) % alignment_bytes != 0) {
+    refuse(name, " is at ", data, ", but it must be aligned to ", alignment_bytes, " bytes.");
+  }
+}
+
 void check_tensor(const char* name, const ConstTensor& tensor, const Axes& shape, DataType dtype) {
   if (tensor.shape != shape) {
     refuse(name, " has the shape ", show(tensor.shape), ", but the plan needs ", show(shape), ".");

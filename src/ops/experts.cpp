@@ -15,20 +15,6 @@ constexpr int max_dim = 1 << 20;
 /// Rows are numbered in 32 bits, and TMA's coordinates are signed.
 constexpr int64_t max_assignments = int64_t{1} << 30;
 
-void check_size(const char* name, int64_t value, int64_t least, int64_t most, int multiple = 1) {
-  if (value < least || value > most || value % multiple != 0) {
-    refuse(name, " is ", value, ", but it must be ", multiple > 1 ? concat("a multiple of ", multiple, " ") : "",
-           "from ", least, " to ", most, ".");
-  }
-}
-
-void check_address(const char* name, const void* data, size_t alignment_bytes) {
-  if (data == nullptr) refuse(name, " is null.");
-  if (reinterpret_cast<uintptr_t>(data) % alignment_bytes != 0) {
-    refuse(name, " is at ", data, ", but it must be aligned to ", alignment_bytes, " bytes.");
-  }
-}
-
 void check_rows(const char* name, const ConstTensor& tensor, const Axes& shape, DataType dtype) {
   check_tensor(name, tensor, shape, dtype);
   if (tensor.elements() == 0) return;

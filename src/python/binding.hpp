@@ -65,9 +65,10 @@ class Call {
   /// Bytes from PyTorch's allocator, which may be dropped once their work is queued on `stream()`.
   [[nodiscard]] ffi::Tensor allocate(size_t bytes) const;
 
- private:
-  void* checked_data(const char* name, ffi::TensorView view) const;
+  /// The first element of a tensor of any dtype and strides.
+  [[nodiscard]] void* checked_data(const char* name, ffi::TensorView view) const;
 
+ private:
   const char* first_name_;
   DLDevice device_;
 };

@@ -1,20 +1,9 @@
 #include "ziggs/experts.hpp"
 
-#include <map>
-#include <mutex>
-
-#include "python/binding.hpp"
+#include "python/kept_plans.hpp"
 
 namespace ziggs {
 namespace {
-
-/// These plans hold no memory of their own, so they are all kept, as any CUDA graph that captured one needs.
-const ExpertsPlan& plan_for(const ExpertsProblem& problem, int device) {
-  static std::mutex mutex;
-  static auto& plans = *new std::map<std::pair<ExpertsProblem, int>, ExpertsPlan>;
-  const std::lock_guard lock(mutex);
-  return plans.try_emplace({problem, device}, problem, device).first->second;
-}
 
 /// With `gradients`, which go with x, the routing weights, up, down and any gate, it is the backward pass, and `out` is
 /// the output's gradient.
@@ -34,7 +23,7 @@ void experts(View x, View indices, View routing_weights, View up, View down, May
   } else {
     arguments.indices = call.array<int64_t>("indices", indices, choices);
   }
-  const ExpertsPlan& plan = plan_for({narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)),
+  const ExpertsPlan& plan = kept_plan<ExpertsPlan>(ExpertsProblem{narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)),
                                       arguments.x.dtype, gate ? Activation::swiglu : Activation::gelu},
                                      call.device());
   const size_t needed = gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0));

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "cpu/arguments.hpp"
-#include "python/binding.hpp"
+#include "python/kept_plans.hpp"
 #include "ziggs/audit.hpp"
 #include "ziggs/topk.hpp"
 
@@ -17,12 +17,6 @@ using MaybeCount = std::optional<int64_t>;
 using Options = std::tuple<int64_t, std::string, MaybeCount, std::optional<double>, int64_t, int64_t, bool, MaybeCount,
                            bool, MaybeCount, std::optional<double>>;
 
-Call cpu_call(const char* work, const char* name, View first) {
-  const Call call(name, first);
-  if (call.device() != cpu_device) refuse_gpu(work);
-  return call;
-}
-
 ScoreType score_type(DLDataType dtype) {
   if (dtype == DLDataType{kDLBfloat, 16, 1}) return ScoreType::bf16;
   if (dtype == DLDataType{kDLFloat, 16, 1}) return ScoreType::fp16;
@@ -32,7 +26,7 @@ ScoreType score_type(DLDataType dtype) {
 }
 
 void topk(View scores, int64_t k, MaybeView lengths, bool sorted, View values, View indices) {
-  const Call call = cpu_call("top-k", "scores", scores);
+  const Call call("scores", scores);
   if (scores.ndim() != 4) refuse("scores has ", scores.ndim(), " axes, but it must have 4.");
   ScoreRows rows{static_cast<char*>(scores.data_ptr()) + scores.byte_offset(), score_type(scores.dtype())};
   std::ranges::copy(scores.shape(), rows.shape.begin());
@@ -44,7 +38,7 @@ void topk(View scores, int64_t k, MaybeView lengths, bool sorted, View values, V
   } else {
     arguments.indices = call.array<int64_t>("indices", indices, {rows.rows(), k});
   }
-  topk_on_cpu(arguments);
+  run_plan(kept_plan<TopkPlan>(rows.dtype, call.device()), call, arguments);
 }
 
 SelectionOptions options_of(const Options& options) {
@@ -55,7 +49,7 @@ SelectionOptions options_of(const Options& options) {
 }
 
 Axes blocks_shape(View q, View k, const Options& options) {
-  const Call call = cpu_call("block selection", "q", q);
+  const Call call("q", q);
   return selection_shape(call.tensor("q", q).shape, call.tensor("k", k).shape, options_of(options));
 }
 
@@ -66,14 +60,15 @@ bool* blocks_data(const Call& call, const char* name, MaybeView blocks, const Ax
 void select_blocks(View q, View k, const Options& options, View kept) {
   const Axes shape = blocks_shape(q, k, options);
   const Call call("q", q);
-  select_blocks_on_cpu({call.tensor("q", q), call.tensor("k", k), blocks_data(call, "kept", kept, shape)},
-                       options_of(options));
+  const SelectionArguments arguments{call.tensor("q", q), call.tensor("k", k), blocks_data(call, "kept", kept, shape)};
+  run_plan(kept_plan<SelectionPlan>(arguments.q.dtype, call.device()), call, arguments, options_of(options));
 }
 
 /// Returns the fields of Audit, in order.
 auto audit(View q, View k, View v, const Options& options, MaybeView dropped, View mass) {
   const Axes shape = blocks_shape(q, k, options);
   const Call call("q", q);
+  if (call.device() != cpu_device) refuse_gpu("the audit");
   const Audit found = audit_on_cpu(
       {call.tensor("q", q), call.tensor("k", k), call.tensor("v", v), blocks_data(call, "dropped", dropped, shape),
        call.array<float>("mass", mass, {shape[0], shape[1], q.size(2)})},

@@ -35,7 +35,7 @@ struct Agreement {
 Agreement agreement(const SelectionGrid& grid, const BlockRow& row, const std::vector<bool>& kept,
                     const std::vector<bool>& other) {
   const SelectionOptions& options = grid.options();
-  const int64_t most = std::min(row.visible, options.top_k.value_or(options.shortlist.value_or(row.visible)));
+  const int64_t most = std::min<int64_t>(row.visible, options.top_k.value_or(options.shortlist.value_or(row.visible)));
   const bool has_choice = row.forced() < most && (most < row.visible || options.mass.value_or(1) < 1);
   if (!has_choice) return {};
   Agreement result{.rows = 1, .changed_rows = kept != other, .blocks = -row.forced()};

@@ -53,8 +53,6 @@ void check_options(const SelectionOptions& options, int64_t queries, int64_t key
   }
 }
 
-int64_t floor_div(int64_t value, int64_t divisor) { return value < 0 ? -ceil_div(-value, divisor) : value / divisor; }
-
 Interval block_tokens(int64_t index, int64_t block, int64_t tokens) {
   return {index * block, std::min((index + 1) * block, tokens)};
 }
@@ -73,7 +71,7 @@ SelectionGrid::SelectionGrid(const Axes& q_shape, const Axes& k_shape, const Sel
 
 void SelectionGrid::check_budgets() const {
   int64_t forced = 0;
-  for (int64_t index = 0; index < shape_[2]; ++index) forced = std::max(forced, row(index).forced());
+  for (int64_t index = 0; index < shape_[2]; ++index) forced = std::max<int64_t>(forced, row(index).forced());
   for (const auto& [name, budget] : {std::pair("top_k", options_.top_k), std::pair("shortlist", options_.shortlist)}) {
     if (budget && *budget < forced) {
       refuse(name, " is ", *budget, ", but it includes the sink and local blocks, and a row has ", forced, " of them.");
@@ -82,22 +80,14 @@ void SelectionGrid::check_budgets() const {
 }
 
 BlockRow SelectionGrid::row(int64_t number) const {
-  const int64_t plane = number / shape_[2] * sharing_heads();
-  BlockRow row{.item = plane / shape_[1], .first_head = plane % shape_[1], .index = number % shape_[2]};
-  row.kv_head = row.first_head / head_group_;
-  row.queries = block_tokens(row.index, options_.block, queries_);
+  return row(number, block_tokens(number % shape_[2], options_.block, queries_));
+}
 
-  // Where the offset is no multiple of the block, the queries' positions lie in two blocks.
-  const int64_t first = floor_div(query_offset() + row.queries.begin, options_.block);
-  const int64_t last = floor_div(query_offset() + row.queries.end - 1, options_.block);
-  row.visible = options_.causal ? std::clamp<int64_t>(last + 1, 0, shape_[3]) : shape_[3];
-  row.scored = options_.causal ? std::clamp<int64_t>(first, 0, shape_[3]) : shape_[3];
-  row.sinks = std::min(options_.sink_blocks, row.visible);
-  if (options_.local_blocks > 0) {
-    row.local = {std::clamp(first + 1 - options_.local_blocks, row.sinks, row.visible),
-                 std::clamp(last + options_.local_blocks, row.sinks, row.visible)};
-  }
-  return row;
+BlockRow SelectionGrid::row(int64_t number, Interval queries) const {
+  const int64_t plane = number / shape_[2] * sharing_heads();
+  const int64_t first_head = plane % shape_[1];
+  return {{rule(), query_offset() + queries.begin, query_offset() + queries.end, shape_[3]},
+          plane / shape_[1], first_head, first_head / head_group_, number % shape_[2], queries};
 }
 
 Interval SelectionGrid::keys(int64_t column) const { return block_tokens(column, options_.block, keys_); }

@@ -2,26 +2,18 @@
 
 #include <cstdint>
 
+#include "kernels/select/reach.h"
 #include "ziggs/select.hpp"
 
 namespace ziggs {
 
 /// One block of queries, for the neighbouring heads that share a selection.
-struct BlockRow {
+struct BlockRow : Reach {
   int64_t item = 0;
   int64_t first_head = 0;
   int64_t kv_head = 0;
   int64_t index = 0;
   Interval queries;
-  int64_t visible = 0;  ///< Its queries see keys of this many blocks, from the first.
-  int64_t scored = 0;   ///< It may read this many, from the first. The other visible ones are local.
-  int64_t sinks = 0;
-  Interval local;  ///< In blocks. It starts after the sinks.
-
-  [[nodiscard]] int64_t forced() const { return sinks + local.end - local.begin; }
-  [[nodiscard]] bool is_forced(int64_t column) const {
-    return column < sinks || (column >= local.begin && column < local.end);
-  }
 };
 
 /// All that shapes and options settle about a selection before any element is read.
@@ -35,12 +27,17 @@ class SelectionGrid {
   [[nodiscard]] const Axes& shape() const { return shape_; }
   [[nodiscard]] float scale() const { return *options_.scale; }
   [[nodiscard]] int64_t query_offset() const { return options_.query_offset.value_or(0); }
+  [[nodiscard]] ReachRule rule() const {
+    return {options_.block, options_.sink_blocks, options_.local_blocks, options_.causal};
+  }
   /// How many heads share a selection.
   [[nodiscard]] int64_t sharing_heads() const { return options_.share_heads ? head_group_ : 1; }
 
   [[nodiscard]] int64_t rows() const { return shape_[0] * shape_[1] / sharing_heads() * shape_[2]; }
   /// Rows are numbered in batch, head, query order.
   [[nodiscard]] BlockRow row(int64_t number) const;
+  /// The same heads with other queries, which may be more than a block.
+  [[nodiscard]] BlockRow row(int64_t number, Interval queries) const;
   [[nodiscard]] Interval keys(int64_t column) const;
   /// Where one head's row starts in a contiguous array of the grid's shape.
   [[nodiscard]] int64_t offset(const BlockRow& row, int64_t head) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "select/grid.hpp"
@@ -15,6 +16,9 @@ class BlockSelector {
   /// The tensors have the grid's shapes, and q outlives this. `precision` is that of the final ranking.
   BlockSelector(const SelectionGrid& grid, const ConstTensor& q, const ConstTensor& k,
                 ScorePrecision precision = ScorePrecision::fp32);
+  /// With the keys' summaries given, for options that have no shortlist.
+  BlockSelector(const SelectionGrid& grid, const ConstTensor& q, int64_t kv_heads, std::vector<BlockSummary> keys)
+      : grid_(grid), q_(q), kv_heads_(kv_heads), precision_(ScorePrecision::fp32), keys_(std::move(keys)) {}
 
   /// Whether the row keeps each block of keys.
   [[nodiscard]] std::vector<bool> choose(const BlockRow& row) const;

@@ -1,4 +1,4 @@
-#include "ziggs/topk.hpp"
+#include "select/topk.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -27,24 +27,6 @@ struct Int8Format {
 
 void check_aligned(const char* name, const void* data, size_t bytes) {
   if (reinterpret_cast<uintptr_t>(data) % bytes != 0) refuse(name, " is not aligned to its ", bytes, "-byte elements.");
-}
-
-void check(const TopkArguments& arguments, size_t score_bytes) {
-  const ScoreRows& scores = arguments.scores;
-  if (std::ranges::min(scores.shape) < 0) refuse("scores has the shape ", show(scores.shape), ", which is negative.");
-  if (arguments.k < 0 || arguments.k > scores.columns()) {
-    refuse("k is ", arguments.k, ", but it must be from 0 to the ", scores.columns(), " columns of scores.");
-  }
-  if (std::holds_alternative<int32_t*>(arguments.indices) && scores.columns() > INT32_MAX) {
-    refuse("scores has ", scores.columns(), " columns, but 32-bit indices serve ", INT32_MAX, ". Use 64-bit ones.");
-  }
-  if (scores.rows() == 0 || arguments.k == 0) return;
-  if (scores.data == nullptr) refuse("scores is null.");
-  if (std::visit([](auto* data) { return data == nullptr; }, arguments.indices)) refuse("indices is null.");
-  check_aligned("scores", scores.data, score_bytes);
-  check_aligned("values", arguments.values, score_bytes);
-  std::visit([](auto* data) { check_aligned("indices", data, sizeof *data); }, arguments.indices);
-  std::visit([](auto* data) { check_aligned("lengths", data, sizeof *data); }, arguments.lengths);
 }
 
 int64_t row_length(const TopkArguments& arguments, int64_t row) {
@@ -83,13 +65,31 @@ void topk_row(const TopkArguments& arguments, int64_t row) {
 
 template <class Format>
 void topk_rows(const TopkArguments& arguments) {
-  check(arguments, sizeof(typename Format::Bits));
   if (arguments.k > 0) parallel_for(arguments.scores.rows(), [&](size_t row) { topk_row<Format>(arguments, row); });
 }
 
 }  // namespace
 
+void check_topk(const TopkArguments& arguments) {
+  const ScoreRows& scores = arguments.scores;
+  if (std::ranges::min(scores.shape) < 0) refuse("scores has the shape ", show(scores.shape), ", which is negative.");
+  if (arguments.k < 0 || arguments.k > scores.columns()) {
+    refuse("k is ", arguments.k, ", but it must be from 0 to the ", scores.columns(), " columns of scores.");
+  }
+  if (std::holds_alternative<int32_t*>(arguments.indices) && scores.columns() > INT32_MAX) {
+    refuse("scores has ", scores.columns(), " columns, but 32-bit indices serve ", INT32_MAX, ". Use 64-bit ones.");
+  }
+  if (scores.rows() == 0 || arguments.k == 0) return;
+  if (scores.data == nullptr) refuse("scores is null.");
+  if (std::visit([](auto* data) { return data == nullptr; }, arguments.indices)) refuse("indices is null.");
+  check_aligned("scores", scores.data, score_bytes(scores.dtype));
+  check_aligned("values", arguments.values, score_bytes(scores.dtype));
+  std::visit([](auto* data) { check_aligned("indices", data, sizeof *data); }, arguments.indices);
+  std::visit([](auto* data) { check_aligned("lengths", data, sizeof *data); }, arguments.lengths);
+}
+
 void topk_on_cpu(const TopkArguments& arguments) {
+  check_topk(arguments);
   switch (arguments.scores.dtype) {
     case ScoreType::bf16:
       return topk_rows<FloatFormat<uint16_t, 0x7f80>>(arguments);

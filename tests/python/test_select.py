@@ -9,24 +9,24 @@ from dense import DTYPES, inputs
 
 @pytest.mark.parametrize("dtype", [*DTYPES, torch.int8])
 @pytest.mark.parametrize(("shape", "k"), [((9,), 9), ((33, 257), 32), ((2, 3, 2, 2, 50), 1), ((2, 20_011), 2048)])
-def test_topk_has_the_values_of_torch_and_the_indices_of_a_stable_sort(dtype, shape, k):
+def test_topk_has_the_values_of_torch_and_the_indices_of_a_stable_sort(device, dtype, shape, k):
     scores = (torch.randn(shape[::-1]) * 20).to(dtype).permute(*reversed(range(len(shape))))
     if dtype.is_floating_point:
         for special in (torch.nan, torch.inf, -torch.inf, -0.0, 0.0):
             scores[torch.rand(shape) < 0.01] = special
-    values, indices = ziggs.topk(scores, k)
+    values, indices = (x.cpu() for x in ziggs.topk(scores.to(device), k))
     torch.testing.assert_close(values, torch.topk(scores, k).values, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(indices, scores.sort(descending=True, stable=True).indices[..., :k])
-    unsorted = ziggs.topk(scores, k, sorted=False, index_dtype=torch.int32).indices
+    unsorted = ziggs.topk(scores.to(device), k, sorted=False, index_dtype=torch.int32).indices.cpu()
     torch.testing.assert_close(unsorted, indices.sort().values.int())
 
 
-def test_topk_fills_short_rows_and_gives_the_filling_no_gradient():
-    scores = torch.tensor([1.0, 3, 2, 9]).repeat(2, 2, 1).requires_grad_()
+def test_topk_fills_short_rows_and_gives_the_filling_no_gradient(device):
+    scores = torch.tensor([1.0, 3, 2, 9], device=device).repeat(2, 2, 1).requires_grad_()
     values, indices = ziggs.topk(scores, 2, lengths=[[3], [1]])
     assert indices.tolist() == [[[1, 2]] * 2, [[0, -1]] * 2]
     assert values.tolist() == [[[3, 2]] * 2, [[1, -torch.inf]] * 2]
-    values.backward(torch.tensor([5.0, 7]).expand(2, 2, 2))
+    values.backward(torch.tensor([5.0, 7], device=device).expand(2, 2, 2))
     assert scores.grad.tolist() == [[[0, 5, 7, 0]] * 2, [[5, 0, 0, 0]] * 2]
 
 
@@ -115,8 +115,38 @@ def test_a_misspelt_option_and_a_fraction_of_blocks_are_refused():
 
 
 @needs_gpu
-def test_cuda_tensors_are_refused():
-    q, k, v = inputs(device="cuda")
-    for call in (lambda: ziggs.topk(q, 1), lambda: ziggs.select_blocks(q, k, top_k=2), lambda: ziggs.audit(q, k, v)):
-        with pytest.raises(ziggs.Error, match="no GPU kernel"):
-            call()
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"top_k": 5},
+        {"top_k": 100, "causal": True},
+        {"top_k": 6, "causal": True, "score": "min_max", "local_blocks": 2, "sink_blocks": 0},
+        {"top_k": 5, "share_heads": True, "local_blocks": 0, "scale": -0.5},
+        {"mass": 0.6, "scale": 4.0},
+        {"mass": 0.7, "top_k": 9, "causal": True, "share_heads": True, "score": "min_max"},
+        {"top_k": 6, "shortlist": 7, "causal": True},
+        {"mass": 0.5, "shortlist": 12, "share_heads": True, "scale": 4.0},
+    ],
+)
+def test_the_gpu_selects_as_the_cpu_does(options):
+    for dtype, queries, keys, dim, block in (
+        (torch.bfloat16, 333, 333, 64, 16),
+        (torch.float16, 40, 2900, 20, 7),
+        (torch.float32, 100, 300, 12, 8),
+    ):
+        q, k, _ = inputs(queries=queries, keys=keys, dim=dim, dtype=dtype)
+        k = k.mT.contiguous().mT if dtype == torch.float16 else k
+        k[0, 0, 100, 3] = torch.nan
+        k[1, 1] = k[1, 1, :1]
+        given = {"block": block, "query_offset": keys - queries, **options}
+        found, wanted = ziggs.select_blocks(q.cuda(), k.cuda(), **given).cpu(), ziggs.select_blocks(q, k, **given)
+        # The means of equal keys, which should tie, differ by rounding in a short last block.
+        found[1, 2:, :, -1] = wanted[1, 2:, :, -1] = False
+        assert (found != wanted)[1, 2:].sum(-1).max() <= 1
+        assert torch.equal(found.flatten(0, 1)[:6], wanted.flatten(0, 1)[:6])
+
+
+@needs_gpu
+def test_the_audit_refuses_cuda_tensors():
+    with pytest.raises(ziggs.Error, match="no GPU kernel"):
+        ziggs.audit(*inputs(device="cuda"), top_k=2)

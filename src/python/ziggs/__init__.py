@@ -5,6 +5,7 @@ from types import ModuleType
 
 from . import distributed, nn, weights
 from ._attention import attention
+from ._decode import decode, select_pages, summarise_pages
 from ._experts import experts
 from ._masks import compile
 from ._native import Error, InputError
@@ -21,6 +22,7 @@ __all__ = [
     "attention",
     "audit",
     "compile",
+    "decode",
     "distributed",
     "experts",
     "linear",
@@ -28,8 +30,10 @@ __all__ = [
     "nn",
     "sddmm",
     "select_blocks",
+    "select_pages",
     "softmax",
     "spmm",
+    "summarise_pages",
     "topk",
     "weights",
 ]

@@ -80,7 +80,7 @@ def topk(
     """The k highest scores along the last axis: best first if `sorted`, and otherwise in the order of their indices.
 
     NaN ranks highest, and the lowest index wins a tie. A row ends at its entry of `lengths`, and one that is shorter
-    than k is filled up with the index -1 and the dtype's lowest value. It runs only on the CPU.
+    than k is filled up with the index -1 and the dtype's lowest value.
     """
     if scores.dim() == 0 or not 0 <= k <= scores.size(-1):
         raise InputError(f"k is {k}, but it must be from 0 to the last axis of scores, which is {list(scores.shape)}.")
@@ -166,7 +166,7 @@ _select_blocks = define(
 def select_blocks(q: Tensor, k: Tensor, **options: Unpack[SelectionOptions]) -> Tensor:
     """The blocks to keep, as booleans of [batch, heads, query blocks, key blocks], which `compile` takes as a mask.
 
-    Give `top_k`, `mass` or both. It runs only on the CPU.
+    Give `top_k`, `mass` or both.
     """
     kept: Tensor = _select_blocks(q.detach(), k.detach(), *_in_order(options))
     return kept

@@ -1,0 +1,209 @@
+// A thread block turns the scores of one block row into its selection, by the rules of src/select/selector.cpp.
+//
+// Each visible block has a *standing* in the workspace: 0 if it cannot be kept, the highest if it is forced, and
+// otherwise one more than its score's key. The selection is then a top-k of the standings.
+#pragma once
+
+#include "kernels/ptx/math.cuh"
+#include "kernels/select/keys.cuh"
+#include "kernels/select/selection.h"
+#include "kernels/select/team.cuh"
+
+namespace ziggs {
+
+class Chooser {
+ public:
+  __forceinline__ Chooser(const SelectionParameters& parameters, Team::Shared& shared)
+      : parameters_(parameters),
+        team_(shared),
+        line_(u64{blockIdx.x} * parameters.sharing_heads),
+        item_(line_ / parameters.lines() / parameters.kv_heads),
+        row_(line_ % parameters.lines() / parameters.group),
+        reach_(parameters.reach(item_, row_)),
+        visible_(reach_.visible),
+        scored_(reach_.scored),
+        forced_(reach_.forced()),
+        standings_(parameters.standings + u64{blockIdx.x} * parameters.columns),
+        scores_(parameters.scores + line_ * parameters.columns) {}
+
+  __forceinline__ void run() {
+    u32 open = visible_;
+    for_columns(visible_, [&](u32 column) { standings_[column] = reach_.is_forced(column) ? forced_standing : 1; });
+    if (parameters_.shortlist != 0 && parameters_.shortlist < open) shortlist(open = parameters_.shortlist);
+    u32 count = min(max(parameters_.top_k, forced_), open);
+    if (count > forced_ && (count < visible_ || parameters_.mass < 1)) {
+      rank(scores_);
+      if (parameters_.mass < 1) count = min(count, forced_ + min(count_for_mass(), visible_));
+    }
+    write(count);
+  }
+
+ private:
+  static constexpr u32 forced_standing = FloatKeys::nan + 2;
+
+  /// A thread has the same columns in every pass but `for_each_taken`, so only that needs barriers around it.
+  template <class Visit>
+  __forceinline__ static void for_columns(u32 count, Visit visit) {
+#pragma unroll 2
+    for (u32 column = threadIdx.x; column < count; column += blockDim.x) visit(column);
+  }
+
+  __forceinline__ static bool is_candidate(u32 standing) { return standing != 0 && standing != forced_standing; }
+  __forceinline__ static bool is_finite(float score) { return fabsf(score) < -ptx::minus_infinity(); }
+
+  __forceinline__ float keys_in(u32 column) const {
+    const auto block = static_cast<u32>(parameters_.rule.block);
+    return static_cast<float>(min(parameters_.key_count(item_) - column * block, block));
+  }
+
+  /// The highest finite score, and the log of the softmax's sum under it, where each key has its block's score.
+  template <class Score>
+  __forceinline__ float2 normalisers(Score score) {
+    float highest = -0x1.fffffep127F;
+    for_columns(scored_, [&](u32 column) { highest = is_finite(score(column)) ? fmaxf(highest, score(column)) : highest; });
+    highest = __uint_as_float(FloatKeys::bits(team_.highest(FloatKeys::key(__float_as_uint(highest)))));
+    float sum = 0;
+    for_columns(scored_, [&](u32 column) {
+      if (is_finite(score(column))) sum += keys_in(column) * __expf(score(column) - highest);
+    });
+    return {highest, logf(team_.sum(sum))};
+  }
+
+  /// The log of the sum of the heads' softmaxes. `log_sums` are their normalisers.
+  __forceinline__ float combined(const float* scores, u32 column) const {
+    if (parameters_.sharing_heads == 1) return scores[column];
+    float total = ptx::minus_infinity();
+    for (u32 head = 0; head < parameters_.sharing_heads; ++head) {
+      const float own = scores[u64{head} * parameters_.columns + column] - log_sums()[head].x - log_sums()[head].y;
+      // A NaN passes through the difference.
+      total = fmaxf(total, own) + log1pf(own == total ? 1 : __expf(-fabsf(own - total)));
+    }
+    return total;
+  }
+
+  __forceinline__ float2* log_sums() const { return reinterpret_cast<float2*>(parameters_.log_sums) + line_; }
+
+  /// Gives the candidates the standings of these scores, and leaves the heads' combined scores in the first head's.
+  __forceinline__ void rank(float* scores, bool keeps_scores = false) {
+    if (parameters_.sharing_heads > 1) {
+      for (u32 head = 0; head < parameters_.sharing_heads; ++head) {
+        const float2 found = normalisers([&](u32 column) { return scores[u64{head} * parameters_.columns + column]; });
+        if (threadIdx.x == 0) log_sums()[head] = found;
+      }
+      __syncthreads();
+    }
+    for_columns(scored_, [&](u32 column) {
+      const float score = combined(scores, column);
+      if (!keeps_scores && parameters_.sharing_heads > 1) scores[column] = score;
+      if (is_candidate(standings_[column])) standings_[column] = FloatKeys::key(__float_as_uint(score)) + 1;
+    });
+  }
+
+  /// Calls `visit(position, column, standing)` for the highest standings, in the order of their columns.
+  template <class Visit>
+  __forceinline__ void for_each_best(u32 count, Visit visit) {
+    const auto standing = [&](u32 column) { return standings_[column]; };
+    __syncthreads();
+    const Cut all{0, forced_standing, count};
+    team_.for_each_taken(count == visible_ || count == 0 ? all : team_.narrow(all, visible_, standing), visible_, standing,
+                         visit);
+  }
+
+  /// Blocks that miss the shortlist keep their 8-bit scores, so that they still count in the softmax's sum.
+  __forceinline__ void shortlist(u32 count) {
+    float* rough = parameters_.rough_scores + line_ * parameters_.columns;
+    const auto copy_scores = [&](float* to, const float* from, u32 column) {
+      for (u64 head = 0; head < parameters_.sharing_heads; ++head) {
+        to[head * parameters_.columns + column] = from[head * parameters_.columns + column];
+      }
+    };
+    for_columns(scored_, [&](u32 column) {
+      if (standings_[column] == forced_standing) copy_scores(rough, scores_, column);
+    });
+    rank(rough, true);
+    // No standing is as high as this mark, which only the marking lane reads again before the barrier.
+    for_each_best(count, [&](u32, u32 column, u32 standing) {
+      if (standing != forced_standing) standings_[column] = ~0U;
+    });
+    __syncthreads();
+    for_columns(scored_, [&](u32 column) {
+      if (standings_[column] == forced_standing) return;
+      standings_[column] = standings_[column] == ~0U;
+      if (standings_[column] == 0) copy_scores(scores_, rough, column);
+    });
+  }
+
+  /// How many candidates reach the mass. Shares are whole numbers here, so their sums do not depend on any order.
+  __forceinline__ u32 count_for_mass() {
+    constexpr float whole = 0x1p31F;
+    const float2 softmax = normalisers([&](u32 column) { return scores_[column]; });
+    const auto share = [&](u32 column) { return keys_in(column) * __expf(scores_[column] - softmax.x - softmax.y); };
+    const auto standing = [&](u32 column) { return is_candidate(standings_[column]) ? standings_[column] : 0; };
+    const auto weight = [&](u32 column) { return __float2uint_rn(fminf(share(column), 1) * whole); };
+    float held = 0;
+    u32 highest = 0;
+    u32 available = 0;
+    for_columns(scored_, [&](u32 column) {
+      if (standings_[column] == forced_standing) held += share(column);
+      if (standing(column) != 0) available += weight(column);
+      highest = max(highest, standing(column));
+    });
+    held = team_.sum(held);
+    highest = team_.highest(highest);
+    available = team_.sum(available);
+    if (held >= parameters_.mass) return 0;
+    if (held != held || highest == FloatKeys::nan + 1 || !is_finite(softmax.y)) return ~0U;
+    if (highest == FloatKeys::nan) return 1;  // The best score is infinite.
+    const u32 wanted = __float2uint_ru((parameters_.mass - held) * whole);
+    if (available < wanted) return ~0U;
+
+    const Cut cut = team_.narrow({1, highest - 1, wanted}, scored_, standing, weight);
+    u32 above = 0;
+    u32 within = 0;
+    u32 heaviest = 0;
+    for_columns(scored_, [&](u32 column) {
+      above += cut.above(standing(column));
+      if (cut.within(standing(column))) ++within, heaviest = max(heaviest, weight(column));
+    });
+    above = team_.sum(above);
+    within = team_.sum(within);
+    // Equal scores weigh the same, but for a short last block, which also loses the tie.
+    return above + (cut.span != 0 ? within : min(within, (cut.wanted - 1) / team_.highest(heaviest) + 1));
+  }
+
+  __forceinline__ void write(u32 count) {
+    int* list = parameters_.selection + u64{blockIdx.x} * parameters_.selection_width;
+    const u64 head = line_ / parameters_.lines() * parameters_.group + line_ % parameters_.group;
+    const auto keep = [&](u32 column, bool kept) {
+      for (u32 sharer = 0; sharer < parameters_.sharing_heads; ++sharer) {
+        parameters_.kept[((head + sharer) * parameters_.rows + row_) * parameters_.columns + column] = kept;
+      }
+    };
+    if (parameters_.paged()) {
+      for (u32 at = count + threadIdx.x; at < parameters_.selection_width; at += blockDim.x) list[at] = -1;
+    } else {
+      for_columns(parameters_.columns, [&](u32 column) { keep(column, false); });
+    }
+    for_each_best(count, [&](u32 at, u32 column, u32) {
+      if (parameters_.paged()) {
+        list[at] = static_cast<int>(column);
+      } else {
+        keep(column, true);
+      }
+    });
+  }
+
+  const SelectionParameters& parameters_;
+  Team team_;
+  u64 line_;  // The first of its summaries of queries.
+  u32 item_;
+  u32 row_;
+  Reach reach_;
+  u32 visible_;
+  u32 scored_;
+  u32 forced_;
+  u32* standings_;
+  float* scores_;
+};
+
+}  // namespace ziggs

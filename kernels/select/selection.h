@@ -1,0 +1,81 @@
+// What the kernels of block and page selection are told. The host and the device both include this file.
+//
+// Pages are blocks whose summaries are kept in the cache. A request is then a batch item with one block row.
+#pragma once
+
+#include "kernels/decode/requests.h"
+#include "kernels/select/reach.h"
+
+namespace ziggs {
+
+/// A thread summarises so many neighbouring dims.
+constexpr u32 summary_chunk = 8;
+constexpr int scoring_warps = 4;
+/// A thread block scores so many blocks of keys, for one of these numbers of summaries of queries.
+constexpr u32 scored_columns = 32 * scoring_warps;
+constexpr u32 scored_block_rows = 16;
+constexpr u32 scored_page_rows = 4;
+
+struct TokenSource {
+  const char* data;
+  i64 strides[4];
+  u32 tokens;
+  bool fp8;
+  bool aligned;  // Whether its rows are whole, aligned runs of 16 bytes.
+};
+
+struct SelectionParameters {
+  TokenSource q;
+  TokenSource k;
+  RequestTables requests;  // Its count is 0 for blocks.
+  ReachRule rule;
+  i64 query_offset;
+  u32 items;
+  u32 kv_heads;
+  u32 group;          // of query heads
+  u32 sharing_heads;  // 1 or the group
+  u32 rows;           // of blocks, for each head
+  u32 columns;
+  u32 dim;
+  u32 parts;  // of a summary: 2 for min_max
+  u32 top_k;
+  u32 shortlist;  // or 0
+  u32 new_tokens;
+  float mass;
+  float scale;
+
+  float* query_summaries;  // [items, key/value heads, rows, group, width]
+  void* key_summaries;     // [items, key/value heads, columns, width] of floats, or the cache's
+  float* scores;           // [items, key/value heads, rows, group, columns]
+  float* rough_scores;     // The same from 8 bits, for a shortlist.
+  u32* standings;          // [selections, columns]
+  float* log_sums;         // [selections, sharing heads, 2]
+  bool* kept;
+  int* selection;
+  u32 selection_width;
+
+  constexpr bool paged() const { return requests.count != 0; }
+  constexpr u32 chunks() const { return (dim + summary_chunk - 1) / summary_chunk; }
+  constexpr u32 width() const { return parts * chunks() * summary_chunk; }
+  constexpr u64 planes() const { return u64{items} * kv_heads; }
+  /// Summaries of queries in a plane.
+  constexpr u64 lines() const { return u64{rows} * group; }
+  constexpr u64 selections() const { return planes() * lines() / sharing_heads; }
+  /// The most pages of a request that its new tokens can have filled up.
+  constexpr u32 new_pages() const { return (new_tokens + requests.page - 1) / requests.page; }
+
+  constexpr u32 key_count(u32 item) const { return paged() ? requests.length(item) : k.tokens; }
+  constexpr QueryRun queries(u32 item, u32 row) const {
+    if (paged()) return requests.queries(item);
+    const auto block = static_cast<u32>(rule.block);
+    return {row * block, q.tokens - row * block < block ? q.tokens - row * block : block};
+  }
+  constexpr Reach reach(u32 item, u32 row) const {
+    const QueryRun run = queries(item, row);
+    if (run.count == 0) return {};
+    const i64 begin = paged() ? i64{key_count(item)} - run.count : query_offset + run.first;
+    return {rule, begin, begin + run.count, (key_count(item) + rule.block - 1) / rule.block};
+  }
+};
+
+}  // namespace ziggs

@@ -1,0 +1,156 @@
+// A thread block that finds the highest of some keys together. All its threads call each function, with equal keys.
+#pragma once
+
+#include "kernels/ptx/warp.cuh"
+
+namespace ziggs {
+
+/// The highest keys are those above `low + span`, and the first `wanted` from `low` to there.
+struct Cut {
+  u32 low;
+  u32 span;
+  u32 wanted;
+
+  __forceinline__ bool above(u32 key) const { return key > low + span; }
+  __forceinline__ bool within(u32 key) const { return key - low <= span; }
+};
+
+class Team {
+ public:
+  static constexpr u32 bins = 256;
+
+  /// Both arrays are used in turns, so one barrier a step is enough: a turn is written only after a barrier that all
+  /// threads reached when they had read its last use.
+  struct alignas(16) Shared {
+    u32 histograms[3][bins];
+    uint2 of_warps[2][32];
+  };
+
+  struct Sums {
+    u32 before;  // Of the warps before this one.
+    u32 all;
+  };
+
+  __forceinline__ explicit Team(Shared& shared) : shared_(shared) {
+    clear_histogram(0);
+    __syncthreads();
+  }
+
+  __forceinline__ static u32 warp() { return threadIdx.x / 32; }
+  __forceinline__ static u32 lane() { return threadIdx.x % 32; }
+
+  /// Takes the last lane's pair from each warp, and gives warp w's to lane w. Other lanes get zeros. It is a barrier.
+  __forceinline__ uint2 exchange(uint2 pair) {
+    uint2* of_warps = shared_.of_warps[exchanges_++ % 2];
+    if (lane() == 31) of_warps[warp()] = pair;
+    __syncthreads();
+    return lane() < blockDim.x / 32 ? of_warps[lane()] : uint2{};
+  }
+
+  __forceinline__ static Sums sums(u32 exchanged) {
+    return {__reduce_add_sync(ptx::all_lanes, lane() < warp() ? exchanged : 0),
+            __reduce_add_sync(ptx::all_lanes, exchanged)};
+  }
+
+  __forceinline__ u32 highest(u32 value) {
+    return __reduce_max_sync(ptx::all_lanes, exchange({__reduce_max_sync(ptx::all_lanes, value)}).x);
+  }
+
+  __forceinline__ u32 sum(u32 value) { return sums(exchange({__reduce_add_sync(ptx::all_lanes, value)}).x).all; }
+  __forceinline__ float sum(float value) {
+    return ptx::warp_sum(__uint_as_float(exchange({__float_as_uint(ptx::warp_sum(value))}).x));
+  }
+
+  /// Narrows a cut by 8 bits a pass, until at most `slack` keys within it are not wanted, or all within it are equal.
+  /// At least the wanted number must lie within it. Each key counts as its `weight(index)`.
+  template <class Key, class Weight>
+  __forceinline__ Cut narrow(Cut cut, u32 count, Key key, Weight weight, u32 slack = 0) {
+    while (cut.span != 0) {
+      const u32 shift = max(24 - __clz(static_cast<int>(cut.span)), 0);
+      u32* histogram = shared_.histograms[turn_];
+      turn_ = turn_ == 2 ? 0 : turn_ + 1;
+      clear_histogram(turn_);
+#pragma unroll 4
+      for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
+        const u32 own = key(index);
+        if (cut.within(own)) atomicAdd(histogram + (bins - 1 - ((own - cut.low) >> shift)), weight(index));
+      }
+      __syncthreads();
+
+      const uint4 first = reinterpret_cast<const uint4*>(histogram)[2 * lane()];
+      const uint4 second = reinterpret_cast<const uint4*>(histogram)[2 * lane() + 1];
+      const u32 eight = find_lane<32>(
+          first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
+      const u32 bin = 8 * eight + find_lane<8>(histogram[8 * eight + lane() % 8], cut.wanted);
+      const u32 skipped = (bins - 1 - bin) << shift;
+      cut.low += skipped;
+      cut.span = min(cut.span - skipped, (1U << shift) - 1);
+      if (histogram[bin] - cut.wanted <= slack) break;
+    }
+    return cut;
+  }
+
+  template <class Key>
+  __forceinline__ Cut narrow(Cut cut, u32 count, Key key, u32 slack = 0) {
+    return narrow(cut, count, key, [](u32) { return 1U; }, slack);
+  }
+
+  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices. Returns how
+  /// many those are.
+  template <class Key, class Visit>
+  __forceinline__ u32 for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
+    const u32 share = (count + blockDim.x - 1) / blockDim.x * 32;
+    const u32 begin = min(warp() * share, count);
+    const u32 end = min(begin + share, count);
+    uint2 own{};
+#pragma unroll 4
+    for (u32 index = begin + lane(); index < end; index += 32) {
+      const u32 found = key(index);
+      own.x += cut.above(found);
+      own.y += cut.within(found);
+    }
+    own = exchange({__reduce_add_sync(ptx::all_lanes, own.x), __reduce_add_sync(ptx::all_lanes, own.y)});
+    const Sums above = sums(own.x);
+    const Sums within = sums(own.y);
+
+    const u32 lower_lanes = (1U << lane()) - 1;
+    u32 position = above.before + min(within.before, cut.wanted);
+    u32 ties = within.before;
+#pragma unroll 2
+    for (u32 first = begin; first < end; first += 32) {
+      const u32 index = first + lane();
+      const u32 found = key(min(index, end - 1));
+      const bool tied = index < end && cut.within(found);
+      const u32 tied_lanes = __ballot_sync(ptx::all_lanes, tied);
+      const bool taken = tied ? ties + __popc(tied_lanes & lower_lanes) < cut.wanted : index < end && cut.above(found);
+      const u32 taken_lanes = __ballot_sync(ptx::all_lanes, taken);
+      if (taken) visit(position + __popc(taken_lanes & lower_lanes), index, found);
+      position += __popc(taken_lanes);
+      ties += __popc(tied_lanes);
+    }
+    return above.all + min(within.all, cut.wanted);
+  }
+
+ private:
+  /// The first lane by which the counts add up to `wanted`, which loses the counts before it.
+  template <int lanes>
+  __forceinline__ static u32 find_lane(u32 count, u32& wanted) {
+    const u32 through = ptx::sum_through_lane<lanes>(count);
+    const u32 found = __ffs(static_cast<int>(__ballot_sync(ptx::all_lanes, through >= wanted))) - 1;
+    wanted -= __shfl_sync(ptx::all_lanes, through - count, found);
+    return found;
+  }
+
+  __forceinline__ void clear_histogram(u32 turn) {
+#pragma unroll 1
+    for (u32 index = threadIdx.x; index < bins / 4; index += blockDim.x) {
+      reinterpret_cast<uint4*>(shared_.histograms[turn])[index] = {};
+    }
+  }
+
+  Shared& shared_;
+  u32 turn_ = 0;
+  u32 exchanges_ = 0;
+};
+
+}  // namespace ziggs

@@ -1,0 +1,199 @@
+#include "ops/topk.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/operands.hpp"
+#include "select/topk.hpp"
+#include "support/math.hpp"
+#include "support/text.hpp"
+
+namespace ziggs {
+namespace {
+int knob(const char* n, int d) { const char* v = getenv(n); return v && atoi(v) ? atoi(v) : d; }  // KNOB
+
+/// The most columns of each kernel for short rows.
+constexpr std::array<u32, 5> short_widths{128, 256, 512, 768, most_short_columns};
+constexpr int64_t most_columns = int64_t{1} << 30;
+constexpr int least_slice_columns = 2048;
+/// What the registers of a multiprocessor hold of the kernel for long rows.
+constexpr int resident_threads = 1024;
+constexpr int candidate_bytes = 8;
+
+template <class Variant>
+Integers integers_of(const Variant& pointer) {
+  return std::visit(
+      [](auto* data) { return Integers{const_cast<void*>(static_cast<const void*>(data)), sizeof *data == 8}; },
+      pointer);
+}
+
+TopkParameters parameters_of(const TopkArguments& arguments) {
+  const auto& [data, dtype, shape, strides] = arguments.scores;
+  TopkParameters parameters{.scores = static_cast<const char*>(data),
+                            .strides = {strides[0], strides[1], strides[2], strides[3]},
+                            .rows = static_cast<u64>(arguments.scores.rows()),
+                            .columns = static_cast<u32>(shape[3]),
+                            .k = static_cast<u32>(arguments.k),
+                            .lengths = integers_of(arguments.lengths),
+                            .slices = 1};
+  // Rows that are evenly spaced spare the kernels their divisions.
+  int64_t rows = 1;
+  for (int axis = 2; axis >= 0; rows *= shape[axis--]) {
+    if (shape[axis] == 1) continue;
+    if (rows == 1) parameters.strides[2] = strides[axis];
+    if (strides[axis] == rows * parameters.strides[2]) continue;
+    parameters.strides[2] = strides[2];
+    std::copy_n(shape.begin() + 1, 2, parameters.inner_rows);
+    break;
+  }
+  return parameters;
+}
+
+}  // namespace
+
+KernelVariant topk_variant(ScoreType dtype, const Target& target) {
+  return {.file = "topk.cu",
+          .arch = target.arch,
+          .hopper = target.is_hopper(),
+          .dtype = dtype == ScoreType::fp32   ? DataType::fp32
+                   : dtype == ScoreType::bf16 ? DataType::bf16
+                                              : DataType::fp16,
+          .constants = concat("constexpr bool int8_scores = ", dtype == ScoreType::int8, ";\n")};
+}
+
+struct GpuTopk::Scratch {
+  TopkResults of_slices;
+  TopkResults unsorted;
+  std::array<u64*, 2> runs;
+  size_t bytes;
+};
+
+GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
+    : device_(device),
+      target_(target),
+      variant_(topk_variant(dtype, target)),
+      long_rows_(device, variant_, "topk_of_long_rows", target.smem_bytes - team_bytes),
+      sort_runs_(device, variant_, "topk_sort_runs", most_run_entries * sizeof(u64)),
+      merge_runs_(device, variant_, "topk_merge_runs") {
+  for (const u32 width : short_widths) short_rows_.emplace_back(device, variant_, concat("topk_of_", width).c_str());
+}
+
+/// Rows that are too few to fill the GPU are cut, but not so finely that the slices' results outnumber a slice.
+int64_t GpuTopk::slices(const TopkArguments& arguments) const {
+  const int64_t columns = arguments.scores.columns();
+  if (columns < 16 * least_slice_columns) return 1;
+  const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
+  const int64_t filling = int64_t{2} * target_.multiprocessors / arguments.scores.rows();
+  return knob("SLICES", std::max<int64_t>(std::min({balanced, filling, columns / least_slice_columns}), 1));
+}
+
+GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
+  WorkspaceCarver carver(workspace);
+  const auto results = [&](int64_t count) {
+    return TopkResults{static_cast<char*>(carver.take(count * score_bytes(arguments.scores.dtype))), {carver.take(count * sizeof(int)), false}};
+  };
+  const int64_t count = arguments.scores.rows() * arguments.k;
+  const int64_t cuts = count == 0 ? 1 : slices(arguments);
+  const int64_t merged = arguments.sorted && arguments.k > most_run_entries ? count : 0;
+  const auto entries = [&] { return static_cast<u64*>(carver.take(merged * sizeof(u64))); };
+  return {results(cuts > 1 ? cuts * count : 0),
+          results(arguments.sorted && arguments.k > 1 ? count : 0),
+          {entries(), entries()},
+          carver.bytes()};
+}
+
+size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
+  check_topk(arguments);
+  return lay_out(arguments, nullptr).bytes;
+}
+
+void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
+  const auto blocks = static_cast<int64_t>(parameters.rows * parameters.slices);
+  if (parameters.columns <= most_short_columns) {
+    const Kernel& kernel = short_rows_[std::ranges::lower_bound(short_widths, parameters.columns) - short_widths.begin()];
+    return kernel.launch({ceil_div(blocks, short_row_warps), 32 * short_row_warps, 0, dependent}, stream, parameters);
+  }
+  const u32 length = parameters.slice_columns = round_up(ceil_div(parameters.columns, parameters.slices), 16);
+  // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
+  const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / blocks);
+  const u32 threads = knob(dependent ? "THREADS2" : "THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 8), 64U, 1024U)));
+  const u32 samples = samples_per_thread * threads;
+  const u64 most = (target_.smem_bytes - team_bytes) / candidate_bytes;
+  const u64 room = SampleBound(std::min(parameters.k, length), length, samples).room;
+  parameters.capacity = std::clamp<u64>(length <= 2 * samples ? length : std::min<u64>(room, length), samples, most);
+  long_rows_.launch({blocks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent},
+                    stream, parameters);
+}
+
+void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {
+  const u32 run = std::min(std::bit_ceil(parameters.k), most_run_entries);
+  const auto next_runs = [&] {
+    return u64{1} << parameters.run_log2 >= parameters.k ? nullptr : scratch.runs[parameters.run_log2 % 2];
+  };
+  parameters.run_log2 = std::countr_zero(run);
+  parameters.tile_entries = std::max(run, 512U);
+  parameters.to = next_runs();
+  sort_runs_.launch({static_cast<int64_t>(ceil_div(parameters.rows * round_up(parameters.k, run), parameters.tile_entries)),
+                     static_cast<int>(parameters.tile_entries / 4),
+                     static_cast<int>(parameters.tile_entries * sizeof(u64)), variant_.hopper},
+                    stream, parameters);
+  while (parameters.to != nullptr) {
+    SortParameters merge = parameters;
+    ++parameters.run_log2;
+    merge.from = parameters.to;
+    merge.to = parameters.to = next_runs();
+    merge_runs_.launch(elementwise_grid(device_, static_cast<int64_t>(merge.rows * merge.k)), stream, merge);
+  }
+}
+
+void GpuTopk::run(const TopkArguments& arguments, Workspace workspace, Stream stream) const {
+  check_topk(arguments);
+  const ScoreRows& scores = arguments.scores;
+  if (scores.rows() == 0 || arguments.k == 0) return;
+  if (scores.columns() > most_columns || scores.rows() > INT32_MAX) {
+    refuse("scores has ", scores.rows(), " rows of ", scores.columns(), " columns, but a GPU takes at most ", INT32_MAX,
+           " of ", most_columns, ".");
+  }
+  const Scratch scratch = lay_out(arguments, workspace.data);
+  check_workspace(workspace, scratch.bytes);
+  const TopkResults out{static_cast<char*>(arguments.values), integers_of(arguments.indices)};
+  const bool sorts = arguments.sorted && arguments.k > 1;
+
+  const DeviceScope scope(device_);
+  TopkParameters parameters = parameters_of(arguments);
+  parameters.slices = slices(arguments);
+  const bool sliced = parameters.slices > 1;
+  if (sliced) {
+    parameters.out = scratch.of_slices;
+    select(parameters, false, stream);
+    const u32 columns = parameters.slices * parameters.k;
+    parameters = {.scores = scratch.of_slices.values,
+                  .strides = {0, 0, columns, 1},
+                  .rows = parameters.rows,
+                  .columns = columns,
+                  .k = parameters.k,
+                  .slices = 1,
+                  .origins = static_cast<const int*>(scratch.of_slices.indices.data)};
+  }
+  parameters.out = sorts ? scratch.unsorted : out;
+  select(parameters, sliced && variant_.hopper, stream);
+  if (sorts) sort({scratch.unsorted, out, parameters.rows, parameters.k}, scratch, stream);
+}
+
+TopkPlan::TopkPlan(ScoreType dtype, std::optional<int> device) : dtype_(dtype) {
+  if (device == cpu_device) return;
+  const Device& opened = open_device(device);
+  gpu_ = std::make_shared<const GpuTopk>(opened, opened.target, dtype);
+}
+
+size_t TopkPlan::workspace_bytes(const TopkArguments& arguments) const {
+  return gpu_ ? gpu_->workspace_bytes(arguments) : 0;
+}
+
+void TopkPlan::run(const TopkArguments& arguments, Workspace workspace, Stream stream) const {
+  if (arguments.scores.dtype != dtype_) refuse("scores has another dtype than the one that the plan is for.");
+  if (gpu_) return gpu_->run(arguments, workspace, stream);
+  topk_on_cpu(arguments);
+}
+
+}  // namespace ziggs

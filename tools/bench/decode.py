@@ -1,0 +1,91 @@
+"""Times sparse decode over a paged cache beside the fastest dense SDPA, with 32 query heads on 8 of dim 128.
+
+Pages hold 64 tokens and are shuffled, and a tenth of them is kept for each key/value head. Bandwidth counts the selected
+pages alone. A step is all that a new token needs: summarising any page that it fills, selecting, and attending.
+"""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import ziggs
+from driver import Result, make_parser, print_table, save
+from timing import in_turns
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 64
+BACKENDS = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION
+Work = Callable[[], object]
+
+
+def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, Work]:
+    """Each backend that runs, with grouped heads and with a group's heads as the queries of one head."""
+
+    def attend(backend: SDPBackend, heads: int) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            queries = q.view(q.size(0), heads, -1, DIM)
+            return torch.nn.functional.scaled_dot_product_attention(queries, k, v, enable_gqa=heads != KV_HEADS)
+
+    peers: dict[str, Work] = {}
+    for backend in BACKENDS:
+        for heads in HEADS, KV_HEADS:
+            with contextlib.suppress(RuntimeError):
+                attend(backend, heads)
+                peers[f"{backend.name} as {heads} heads"] = partial(attend, backend, heads)
+    return peers
+
+
+def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result:
+    q = torch.randn(batch, HEADS, DIM, device="cuda", dtype=torch.bfloat16)
+    k, v = (torch.randn(batch, KV_HEADS, tokens, DIM, device="cuda", dtype=q.dtype) for _ in "kv")
+    table = torch.randperm(batch * tokens // PAGE, device="cuda", dtype=torch.int32).view(batch, -1)
+    order = table.flatten().argsort()
+    cache = [x.unflatten(2, (-1, PAGE)).transpose(1, 2).flatten(0, 1)[order].to(stored) for x in (k, v)]
+    lengths = torch.full((batch,), tokens, device="cuda", dtype=torch.int32)
+    summaries = q.new_empty(table.numel(), KV_HEADS, 2, DIM)
+    ziggs.summarise_pages(summaries, cache[0], table, lengths)
+
+    select = partial(ziggs.select_pages, q, summaries, table, lengths, page=PAGE, top_k=round(table.size(1) / 10))
+    decode = partial(ziggs.decode, q, cache[0], cache[1], table, lengths)
+    selection = select()
+
+    def step() -> object:
+        ziggs.summarise_pages(summaries, cache[0], table, lengths, new_tokens=1)
+        return decode(selection=select())
+
+    peers = dense_peers(q, k, v)
+    if stored == q.dtype:
+        exact = (q[0].view(KV_HEADS, -1, DIM).float() @ k[0].float().mT * DIM**-0.5).softmax(-1) @ v[0].float()
+        torch.testing.assert_close(decode(check=True)[0].float(), exact.flatten(0, 1), atol=1e-3, rtol=1e-2)
+    ours: dict[str, Work] = {"sparse": partial(decode, selection=selection), "select": select, "step": step, "all": decode}
+    times = in_turns(ours | peers, rounds)
+    fastest = min(peers, key=lambda name: times[name])
+    return {
+        "Batch x tokens": f"{batch} x {tokens:,}",
+        "Pages": "bf16" if stored == q.dtype else "fp8",
+        "Decode us": times["sparse"],
+        "TB/s": selection.numel() * PAGE * 2 * DIM * stored.itemsize / times["sparse"] / 1e6,
+        "Selection us": times["select"],
+        "Step us": times["step"],
+        "All pages us": times["all"],
+        "Dense SDPA us": times[fastest],
+        "Its backend": fastest,
+        "SDPA over step": times[fastest] / times["step"],
+    }
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(arguments.seed)
+    settings = (16, 131_072, torch.bfloat16), (16, 131_072, torch.float8_e4m3fn), (1, 131_072, torch.bfloat16), (64, 8192, torch.bfloat16)
+    rows = [measure(*setting, arguments.rounds) for setting in settings]
+    print_table(rows)
+    save(arguments, {"settings": rows})
+
+
+if __name__ == "__main__":
+    main()
