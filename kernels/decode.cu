@@ -22,45 +22,56 @@ __forceinline__ Tile find_tile(const DecodeParameters& parameters, u32 tile) {
   }
   u32 begun = 0;
   bool good = true;
+#pragma unroll 2
   for (u32 request = threadIdx.x; request < requests.count; request += 32) {
     good &= requests.has_good_offsets(request);
     begun += parameters.first_tile(request, requests.query_offsets[request]) <= tile;
   }
   if (!__all_sync(ptx::all_lanes, good)) return {};
   const u32 request = __reduce_add_sync(ptx::all_lanes, begun) - 1;
-  return {request, static_cast<u32>(tile - parameters.first_tile(request, requests.query_offsets[request])) * decode_side,
-          true};
+  return {request,
+          static_cast<u32>(tile - parameters.first_tile(request, requests.query_offsets[request])) * decode_side, true};
 }
 
 __forceinline__ void report_offsets(const DecodeParameters& parameters, bool good) {
   const RequestTables& requests = parameters.requests;
   const bool ragged = requests.query_offsets != nullptr;
-  *parameters.real_tokens = !good ? -1 : ragged ? requests.query_offsets[requests.count] : static_cast<int>(requests.tokens);
+  *parameters.real_tokens = !good    ? -1
+                            : ragged ? requests.query_offsets[requests.count]
+                                     : static_cast<int>(requests.tokens);
   if (good || parameters.faults == nullptr) return;
-  for (u32 request = threadIdx.x; request < requests.count; request += 32) parameters.faults[request] = bad_query_offsets;
+  for (u32 request = threadIdx.x; request < requests.count; request += 32)
+    parameters.faults[request] = bad_query_offsets;
 }
 
 /// One of a lane's two rows. A row past the request's last repeats that one, and is not `real`.
 struct QueryRow {
   u32 token;
   u32 head;
-  int position;
   bool real;
+};
+
+struct TileRows {
+  QueryRun run;
+  u32 first_row;
+  u32 kv_head;
+
+  __forceinline__ QueryRow row(u32 group, int half) const {
+    const u32 wanted = first_row + fragment_row(ptx::lane(), 2 * half);
+    const u32 own = min(wanted, run.count * group - 1);
+    return {run.first + own / group, kv_head * group + own % group, own == wanted};
+  }
 };
 
 class Attender {
  public:
-  __forceinline__ Attender(const DecodeParameters& parameters, const Tile& tile, QueryRun run, u32 kv_head)
+  __forceinline__ Attender(const DecodeParameters& parameters, const TileRows& rows, u32 length)
       : parameters_(parameters) {
-    const int first_position = parameters.requests.length(tile.request) - run.count;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const u32 wanted = tile.first_row + fragment_row(threadIdx.x, 2 * half);
-      const u32 row = min(wanted, run.count * parameters.group - 1);
-      const u32 query = row / parameters.group;
-      rows_[half] = {run.first + query, kv_head * parameters.group + row % parameters.group,
-                     first_position + static_cast<int>(query), row == wanted};
-      const auto* pairs = reinterpret_cast<const u32*>(parameters.q.at(0, rows_[half].head, rows_[half].token));
+      const QueryRow row = rows.row(parameters.group, half);
+      positions_[half] = length - (rows.run.first + rows.run.count - row.token);
+      const auto* pairs = reinterpret_cast<const u32*>(parameters.q.at(0, row.head, row.token));
 #pragma unroll
       for (int eight = 0; eight < shape.head_dim / 8; ++eight) {
         queries_[0][2 * eight + half] = pairs[4 * eight + threadIdx.x % 4];
@@ -68,14 +79,14 @@ class Attender {
     }
   }
 
-  __forceinline__ int horizon() const { return __shfl_sync(ptx::all_lanes, rows_[1].position, 31) + 1; }
+  __forceinline__ int horizon() const { return __shfl_sync(ptx::all_lanes, positions_[1], 31) + 1; }
 
   __forceinline__ void step(u32 slot, int position) {
     Scores scores[strips];
     engine_.score_alone(scores, queries_, slot);
 #pragma unroll
     for (int element = 0; element < 8; ++element) {
-      if (position + fragment_column(threadIdx.x, element) > rows_[element / 2 % 2].position) {
+      if (position + fragment_column(threadIdx.x, element) > positions_[element / 2 % 2]) {
         scores[0][element] = ptx::minus_infinity();
       }
     }
@@ -87,16 +98,17 @@ class Attender {
     engine_.start_accumulating<value_panels>(outputs_, weights, slot, ~0U);
   }
 
-  __forceinline__ void store(u32 split, bool faulty) const {
+  __forceinline__ void store(const TileRows& rows, u32 split, bool faulty) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float sum = softmax_.sum[half];
       sum += __shfl_xor_sync(ptx::all_lanes, sum, 1);
       sum += __shfl_xor_sync(ptx::all_lanes, sum, 2);
       if (faulty) sum = __int_as_float(0x7fffffff);
-      const QueryRow& row = rows_[half];
+      const QueryRow row = rows.row(parameters_.group, half);
       if (!row.real) continue;
-      const u64 at = (u64{row.token} * parameters_.kv_heads * parameters_.group + row.head) * parameters_.splits + split;
+      const u64 at =
+          (u64{row.token} * parameters_.kv_heads * parameters_.group + row.head) * parameters_.splits + split;
       reinterpret_cast<float2*>(parameters_.statistics)[at] = {softmax_.reference[half], sum};
       if (sum == 0) continue;
       auto* pairs = reinterpret_cast<float2*>(parameters_.outputs + at * shape.value_dim) + threadIdx.x % 4;
@@ -110,7 +122,7 @@ class Attender {
  private:
   const DecodeParameters& parameters_;
   EngineOn<Cores::warp> engine_;
-  QueryRow rows_[2];
+  int positions_[2];
   Held<key_panels> queries_;
   RunningSoftmax softmax_;
   Outputs outputs_[strips]{};
@@ -120,16 +132,19 @@ __forceinline__ void stream_keys(PageWalk& walk, Attender& attender, u32 memory)
   constexpr u32 stages = shape.slots;
   const u32 ring = memory + (fp8_pages ? shape.slot_bytes() : 0);
   const auto address = [&](u32 stage) { return ring + stage * stage_bytes(shape, fp8_pages); };
+  constexpr int not_yet = no_step - 1;
   int positions[stages];
 #pragma unroll
-  for (u32 stage = 0; stage + 1 < stages; ++stage) positions[stage] = walk.fetch(address(stage));
-  for (u32 stage = 0, free = stages - 1; positions[0] != no_step; free = stage, stage = (stage + 1) % stages) {
+  for (int& position : positions) position = not_yet;
+  for (u32 stage = 1; positions[0] != no_step; stage = stage + 1 == stages ? 0 : stage + 1) {
     __syncwarp();  // All lanes have read the last step.
-    positions[stages - 1] = walk.fetch(address(free));
-    ptx::wait_for_groups<stages - 1>();
-    if constexpr (fp8_pages) PageWalk::widen(address(stage), memory);
-    __syncwarp();
-    attender.step(fp8_pages ? memory : address(stage), positions[0]);
+    positions[stages - 1] = walk.fetch(address((stage == 0 ? stages : stage) - 1));
+    if (positions[0] != not_yet) {
+      ptx::wait_for_groups<stages - 1>();
+      if constexpr (fp8_pages) PageWalk::widen(address(stage), memory);
+      __syncwarp();
+      attender.step(fp8_pages ? memory : address(stage), positions[0]);
+    }
 #pragma unroll
     for (u32 ahead = 0; ahead + 1 < stages; ++ahead) positions[ahead] = positions[ahead + 1];
   }
@@ -148,12 +163,13 @@ extern "C" __global__ __launch_bounds__(32, 1) void decode_splits(const __grid_c
   const QueryRun run = parameters.requests.queries(tile.request);
   if (!tile.good_offsets || tile.first_row >= run.count * parameters.group) return;
 
-  Attender attender(parameters, tile, run, kv_head);
+  const TileRows rows{run, tile.first_row, kv_head};
+  Attender attender(parameters, rows, parameters.requests.length(tile.request));
   PageWalk walk(parameters, tile.request, kv_head, split, attender.horizon());
   stream_keys(walk, attender, __cvta_generic_to_shared(memory));
   const int faults = walk.faults();
   if (faults != 0 && parameters.faults != nullptr) atomicOr(parameters.faults + tile.request, faults);
-  attender.store(split, faults != 0);
+  attender.store(rows, split, faults != 0);
 }
 
 /// A thread block takes one head of one token. Its warps share the splits, and a lane has four outputs in each 128.
@@ -165,7 +181,8 @@ extern "C" __global__ __launch_bounds__(32 * most_merge_warps) void decode_merge
   const u32 heads = parameters.kv_heads * parameters.group;
   const u32 lane = threadIdx.x % 32;
   const u32 warps = blockDim.x / 32;
-  const float2* statistics = reinterpret_cast<const float2*>(parameters.statistics) + u64{blockIdx.x} * parameters.splits;
+  const float2* statistics =
+      reinterpret_cast<const float2*>(parameters.statistics) + u64{blockIdx.x} * parameters.splits;
   const auto* outputs = reinterpret_cast<const float4*>(parameters.outputs + u64{blockIdx.x} * parameters.splits * dim);
   ptx::wait_for_prior_launch();
   const int real_tokens = *parameters.real_tokens;

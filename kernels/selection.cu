@@ -44,10 +44,11 @@ ZIGGS_SELECTION(summarise_pages, 256) {
 ZIGGS_SELECTION(round_summaries, 256) {
   follow_prior_launch();
   const u64 queries = parameters.planes() * parameters.lines();
-  for (u64 index = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32; index < queries + parameters.planes() * parameters.columns;
-       index += u64{gridDim.x} * blockDim.x / 32) {
-    round_summary(index < queries ? parameters.query_summaries + index * parameters.width()
-                                  : static_cast<float*>(parameters.key_summaries) + (index - queries) * parameters.width(),
+  for (u64 index = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32;
+       index < queries + parameters.planes() * parameters.columns; index += u64{gridDim.x} * blockDim.x / 32) {
+    round_summary(index < queries
+                      ? parameters.query_summaries + index * parameters.width()
+                      : static_cast<float*>(parameters.key_summaries) + (index - queries) * parameters.width(),
                   parameters.width());
   }
 }

@@ -18,7 +18,8 @@ ZIGGS_SHORT_ROWS(512)
 ZIGGS_SHORT_ROWS(768)
 ZIGGS_SHORT_ROWS(1024)
 
-extern "C" __global__ __launch_bounds__(1024) void topk_of_long_rows(const __grid_constant__ TopkParameters parameters) {
+extern "C" __global__ __launch_bounds__(1024) void topk_of_long_rows(
+    const __grid_constant__ TopkParameters parameters) {
   __shared__ Team::Shared shared;
   static_assert(sizeof shared <= team_bytes);
   ptx::start_dependent_launch();

@@ -49,8 +49,8 @@ Axes selection_shape(const Axes& q_shape, const Axes& k_shape, const SelectionOp
 /// Chooses blocks for tensors in host memory. Throws InputError for a bad argument, but never for what it holds.
 void select_blocks_on_cpu(const SelectionArguments& arguments, const SelectionOptions& options);
 
-/// Selection for tensors of one dtype and any shape, ready to run on one device. A GPU sums in fp32, so where two scores
-/// are equal but for rounding it may choose otherwise than the CPU.
+/// Selection for tensors of one dtype and any shape, ready to run on one device. A GPU sums in fp32, so where two
+/// scores are equal but for rounding it may choose otherwise than the CPU.
 class SelectionPlan {
  public:
   /// The device is a GPU's ordinal or `cpu_device`. It is the calling thread's current GPU, if unset.

@@ -18,10 +18,12 @@ class PageWalk {
   __forceinline__ PageWalk(const DecodeParameters& parameters, u32 request, u32 kv_head, u32 split, int horizon)
       : parameters_(parameters), request_(request), kv_head_(kv_head), horizon_(horizon) {
     const RequestTables& requests = parameters.requests;
-    length_ = requests.length(request);
+    const u32 length = requests.length(request);
+    pages_ = (length + requests.page - 1) / requests.page;
     faults_ = requests.has_good_length(request) ? 0 : bad_length;
-    u32 steps = (length_ + decode_side - 1) / decode_side;
-    if (faults_ == 0 && parameters.selection != nullptr && (parameters.dense == nullptr || !parameters.dense[request])) {
+    u32 steps = (length + decode_side - 1) / decode_side;
+    if (faults_ == 0 && parameters.selection != nullptr &&
+        (parameters.dense == nullptr || !parameters.dense[request])) {
       selection_ = parameters.selection + (u64{request} * parameters.kv_heads + kv_head) * parameters.selection_width;
       steps = parameters.selection_width * (requests.page / decode_side);
     }
@@ -39,7 +41,7 @@ class PageWalk {
       waiting_ &= waiting_ - 1;
       position = __shfl_sync(ptx::all_lanes, position_, from);
       const u32 place = __shfl_sync(ptx::all_lanes, place_, from);
-      const u32 token = __shfl_sync(ptx::all_lanes, token_, from);
+      const u32 token = static_cast<u32>(position) % parameters_.requests.page;
       copy<key_panels>(stage, parameters_.k, place, token, horizon_ - position);
       copy<value_panels>(stage, parameters_.v, place, token, horizon_ - position);
     }
@@ -64,11 +66,10 @@ class PageWalk {
     next_ += 32;
     int number = -1;
     if (step < end_) number = selection_ != nullptr ? selection_[step / page_steps] : step / page_steps;
-    const bool held = static_cast<u32>(number) < (length_ + requests.page - 1) / requests.page;
+    const bool held = static_cast<u32>(number) < pages_;
     place_ = held ? requests.place(request_, number) : -1;
     if (number != -1 && place_ < 0) faults_ |= held ? bad_page_table : bad_selection;
-    token_ = step % page_steps * decode_side;
-    position_ = number * requests.page + token_;
+    position_ = number * requests.page + step % page_steps * decode_side;
     waiting_ = __ballot_sync(ptx::all_lanes, place_ >= 0 && position_ < horizon_);
   }
 
@@ -103,14 +104,16 @@ class PageWalk {
   __forceinline__ void copy(u32 stage, const Rows& rows, u32 place, u32 token, u32 live_rows) const {
     const char* from = rows.at(place, kv_head_, token);
     for_each_chunk<panels>([&](u32 row, u32 chunk) {
-      ptx::copy_async(stage + in_stage<panels>(row, chunk), from + row * rows.token_bytes + chunk * 16, row < live_rows);
+      ptx::copy_async(stage + in_stage<panels>(row, chunk), from + row * rows.token_bytes + chunk * 16,
+                      row < live_rows);
     });
   }
 
   template <Panels panels>
   __forceinline__ static void widen(u32 stage, u32 slot) {
     const auto eight = [](u32 low, u32 high) {
-      return uint4{ptx::repack_fp8(low), ptx::repack_fp8(low >> 16), ptx::repack_fp8(high), ptx::repack_fp8(high >> 16)};
+      return uint4{ptx::repack_fp8(low), ptx::repack_fp8(low >> 16), ptx::repack_fp8(high),
+                   ptx::repack_fp8(high >> 16)};
     };
     for_each_chunk<panels>([&](u32 row, u32 chunk) {
       const uint4 bytes = ptx::load_shared_128(stage + in_stage<panels>(row, chunk));
@@ -127,14 +130,13 @@ class PageWalk {
   u32 request_;
   u32 kv_head_;
   int horizon_;
-  u32 length_;
+  u32 pages_;
   u32 next_;
   u32 end_;
   u32 waiting_ = 0;  // The lanes whose steps are still to be fetched.
   // Of this lane's step.
   int position_ = 0;
   int place_ = 0;
-  u32 token_ = 0;
   u32 faults_;
 };
 

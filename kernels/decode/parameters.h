@@ -42,8 +42,12 @@ struct DecodeParameters {
   int* real_tokens;   // The tokens before the padding, or -1 if the query offsets are bad.
 
   /// With ragged queries, this leaves room for every request's tiles, and needs no sum over the requests.
-  constexpr u64 first_tile(u32 request, u32 first_query) const { return u64{first_query} * group / decode_side + request; }
-  constexpr u32 even_tiles() const { return (requests.tokens / requests.count * group + decode_side - 1) / decode_side; }
+  constexpr u64 first_tile(u32 request, u32 first_query) const {
+    return u64{first_query} * group / decode_side + request;
+  }
+  constexpr u32 even_tiles() const {
+    return (requests.tokens / requests.count * group + decode_side - 1) / decode_side;
+  }
   constexpr u64 tiles() const {
     return requests.query_offsets == nullptr ? u64{requests.count} * even_tiles()
                                              : first_tile(requests.count, requests.tokens);

@@ -24,7 +24,8 @@ __forceinline__ float2 widen_fp8(u16 pair) {
   } else {
     // fp16 has one more bit of exponent, and a bias that is larger by 8.
     const auto one = [&](u32 bits) {
-      return (bits & 0x7f) == 0x7f ? __int_as_float(0x7fffffff) : 256 * widen_half((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+      return (bits & 0x7f) == 0x7f ? __int_as_float(0x7fffffff)
+                                   : 256 * widen_half((bits & 0x80) << 8 | (bits & 0x7f) << 7);
     };
     return {one(pair), one(pair >> 8)};
   }

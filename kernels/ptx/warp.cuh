@@ -91,10 +91,9 @@ template <int lanes = 32>
 __forceinline__ u32 sum_through_lane(u32 value) {
 #pragma unroll
   for (int distance = 1; distance < lanes; distance *= 2) {
-    asm volatile(
-        "{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, 0, 0xffffffff; @p add.u32 %0, %0, v;}"
-        : "+r"(value)
-        : "r"(distance));
+    asm volatile("{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, 0, 0xffffffff; @p add.u32 %0, %0, v;}"
+                 : "+r"(value)
+                 : "r"(distance));
   }
   return value;
 }

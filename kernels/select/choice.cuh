@@ -60,7 +60,8 @@ class Chooser {
   template <class Score>
   __forceinline__ float2 normalisers(Score score) {
     float highest = -0x1.fffffep127F;
-    for_columns(scored_, [&](u32 column) { highest = is_finite(score(column)) ? fmaxf(highest, score(column)) : highest; });
+    for_columns(scored_,
+                [&](u32 column) { highest = is_finite(score(column)) ? fmaxf(highest, score(column)) : highest; });
     highest = __uint_as_float(FloatKeys::bits(team_.highest(FloatKeys::key(__float_as_uint(highest)))));
     float sum = 0;
     for_columns(scored_, [&](u32 column) {
@@ -105,8 +106,8 @@ class Chooser {
     const auto standing = [&](u32 column) { return standings_[column]; };
     __syncthreads();
     const Cut all{0, forced_standing, count};
-    team_.for_each_taken(count == visible_ || count == 0 ? all : team_.narrow(all, visible_, standing), visible_, standing,
-                         visit);
+    team_.for_each_taken(count == visible_ || count == 0 ? all : team_.narrow(all, visible_, standing), visible_,
+                         standing, visit);
   }
 
   /// Blocks that miss the shortlist keep their 8-bit scores, so that they still count in the softmax's sum.

@@ -20,10 +20,15 @@ struct Reach {
   i64 local_end = 0;
 
   constexpr Reach() = default;
-  /// For queries at the key positions from `begin` to before `end`, which may lie in several blocks, or outside the keys.
+  /// For queries at the key positions from `begin` to before `end`, which may lie in several blocks, or outside the
+  /// keys.
   constexpr Reach(const ReachRule& rule, i64 begin, i64 end, i64 blocks) {
-    const auto block_of = [&](i64 position) { return (position < 0 ? position - rule.block + 1 : position) / rule.block; };
-    const auto clamp = [](i64 value, i64 least, i64 most) { return value < least ? least : value > most ? most : value; };
+    const auto block_of = [&](i64 position) {
+      return (position < 0 ? position - rule.block + 1 : position) / rule.block;
+    };
+    const auto clamp = [](i64 value, i64 least, i64 most) {
+      return value < least ? least : value > most ? most : value;
+    };
     const i64 first = block_of(begin);
     const i64 last = block_of(end - 1);
     visible = rule.causal ? clamp(last + 1, 0, blocks) : blocks;

@@ -41,9 +41,9 @@ struct ScoreRow {
   __forceinline__ ScoreRow(const TopkParameters& parameters, u64 row) : stride(parameters.strides[3]) {
     const auto& [middle, inner] = parameters.inner_rows;
     const i64* strides = parameters.strides;
-    const i64 offset = inner == 0 ? row * strides[2]
-                                  : row / inner / middle * strides[0] + row / inner % middle * strides[1] +
-                                        row % inner * strides[2];
+    const i64 offset =
+        inner == 0 ? row * strides[2]
+                   : row / inner / middle * strides[0] + row / inner % middle * strides[1] + row % inner * strides[2];
     data = parameters.scores + offset * score_bytes;
     length = parameters.columns;
     if (parameters.lengths.data != nullptr) length = max(min(parameters.lengths.get(row), i64{length}), i64{0});
@@ -78,9 +78,7 @@ class Run {
   }
 
   __forceinline__ static u32 mask_inside(const ScoreRow& row, u32 first) {
-    const auto below = [&](u32 column) {
-      return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0));
-    };
+    const auto below = [&](u32 column) { return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0)); };
     return below(row.length) & ~below(0);
   }
 

@@ -33,9 +33,11 @@ __forceinline__ void score_tile(const SelectionParameters& parameters, float* qu
     const u32 column = min(column_of(own), scored - 1);
     u64 summary = u64{plane} * parameters.columns + column;
     if constexpr (paged) {
-      summary = u64{parameters.kv_heads} * max(parameters.requests.place(item, column), 0) + plane % parameters.kv_heads;
+      summary =
+          u64{parameters.kv_heads} * max(parameters.requests.place(item, column), 0) + plane % parameters.kv_heads;
     }
-    keys[own] = reinterpret_cast<const Vector*>(static_cast<const Element*>(parameters.key_summaries) + summary * width);
+    keys[own] =
+        reinterpret_cast<const Vector*>(static_cast<const Element*>(parameters.key_summaries) + summary * width);
   }
   const auto* from = reinterpret_cast<const float4*>(parameters.query_summaries + origin * width);
   for (u32 four = threadIdx.x; four < lines * width / 4; four += blockDim.x) {
@@ -51,7 +53,8 @@ __forceinline__ void score_tile(const SelectionParameters& parameters, float* qu
     for (u32 line = 0; line < lines; ++line) {
 #pragma unroll
       for (u32 first = 0; first < lane_dims; first += 4) {
-        const float4 query = reinterpret_cast<const float4*>(queries)[line * (width / 4) + (vector * lane_dims + first) / 4];
+        const float4 query =
+            reinterpret_cast<const float4*>(queries)[line * (width / 4) + (vector * lane_dims + first) / 4];
 #pragma unroll
         for (u32 own = 0; own < 4; ++own) {
           const Element* key = loaded[own].elements + first;

@@ -16,7 +16,7 @@ struct Chosen {
 /// skips the many keys near zero, and never takes more than 40 steps.
 template <int count>
 __forceinline__ Chosen choose(const Run<count>& run, u32 k) {
-  u32 low = 0;                                                        // At least k reach it.
+  u32 low = 0;                                                          // At least k reach it.
   u32 high = __reduce_max_sync(ptx::all_lanes, run.highest_key()) + 1;  // Fewer do.
   if (high > Keys::nan) {
     const u32 nans = run.mask_of_nans();

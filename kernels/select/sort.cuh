@@ -46,7 +46,8 @@ __forceinline__ void sort_runs(const SortParameters& parameters, u64* entries) {
     }
   };
   for_each_entry([&](u64& entry, u64 row, u32 position, bool real) {
-    entry = real ? u64{Keys::key(load_score(parameters.in.values, row * parameters.k + position))} << 32 | ~position : 0;
+    entry =
+        real ? u64{Keys::key(load_score(parameters.in.values, row * parameters.k + position))} << 32 | ~position : 0;
   });
   __syncthreads();
   sort_tile(entries, parameters.tile_entries, run_entries);

@@ -88,9 +88,12 @@ __forceinline__ void summarise_queries(const SelectionParameters& parameters, u6
   const u32 plane = line / parameters.lines();
   const u32 within = line % parameters.lines();
   const u32 item = plane / parameters.kv_heads;
-  const ChunkColumn column{parameters.q, parameters.paged() ? 0 : item,
+  const ChunkColumn column{parameters.q,
+                           parameters.paged() ? 0 : item,
                            plane % parameters.kv_heads * parameters.group + within % parameters.group,
-                           parameters.queries(item, within / parameters.group), first_dim, parameters.dim};
+                           parameters.queries(item, within / parameters.group),
+                           first_dim,
+                           parameters.dim};
   Chunk parts[2]{};
   const float factor = parameters.scale / static_cast<float>(column.tokens.count);
   column.for_each([&](u32 dim, float value) {
@@ -126,8 +129,12 @@ __forceinline__ void summarise_block(const SelectionParameters& parameters, u64 
   const auto block = static_cast<u32>(parameters.rule.block);
   const u32 first = summary % parameters.columns * block;
   summarise_keys<float>(parameters,
-                        {parameters.k, plane / parameters.kv_heads, plane % parameters.kv_heads,
-                         {first, min(parameters.k.tokens - first, block)}, first_dim, parameters.dim},
+                        {parameters.k,
+                         plane / parameters.kv_heads,
+                         plane % parameters.kv_heads,
+                         {first, min(parameters.k.tokens - first, block)},
+                         first_dim,
+                         parameters.dim},
                         summary);
 }
 
@@ -137,13 +144,13 @@ __forceinline__ void summarise_page(const SelectionParameters& parameters, u64 i
   const u32 head = index % parameters.kv_heads;
   const u32 request = index / parameters.kv_heads / parameters.new_pages();
   const u32 length = requests.length(request);
-  const u32 number =
-      (length - min(parameters.new_tokens, length)) / requests.page + index / parameters.kv_heads % parameters.new_pages();
+  const u32 number = (length - min(parameters.new_tokens, length)) / requests.page +
+                     index / parameters.kv_heads % parameters.new_pages();
   const int place = number < length / requests.page ? requests.place(request, number) : -1;
   if (place < 0) return;
-  summarise_keys<ptx::Element>(parameters,
-                               {parameters.k, static_cast<u32>(place), head, {0, requests.page}, first_dim, parameters.dim},
-                               u64{parameters.kv_heads} * place + head);
+  summarise_keys<ptx::Element>(
+      parameters, {parameters.k, static_cast<u32>(place), head, {0, requests.page}, first_dim, parameters.dim},
+      u64{parameters.kv_heads} * place + head);
 }
 
 /// A warp rounds a summary to multiples of its largest magnitude over 127.

@@ -79,8 +79,8 @@ class Team {
 
       const uint4 first = reinterpret_cast<const uint4*>(histogram)[2 * lane()];
       const uint4 second = reinterpret_cast<const uint4*>(histogram)[2 * lane() + 1];
-      const u32 eight = find_lane<32>(
-          first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
+      const u32 eight =
+          find_lane<32>(first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
       const u32 bin = 8 * eight + find_lane<8>(histogram[8 * eight + lane() % 8], cut.wanted);
       const u32 skipped = (bins - 1 - bin) << shift;
       cut.low += skipped;
@@ -92,11 +92,12 @@ class Team {
 
   template <class Key>
   __forceinline__ Cut narrow(Cut cut, u32 count, Key key, u32 slack = 0) {
-    return narrow(cut, count, key, [](u32) { return 1U; }, slack);
+    return narrow(
+        cut, count, key, [](u32) { return 1U; }, slack);
   }
 
-  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices. Returns how
-  /// many those are.
+  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices. Returns
+  /// how many those are.
   template <class Key, class Visit>
   __forceinline__ u32 for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
     const u32 share = (count + blockDim.x - 1) / blockDim.x * 32;

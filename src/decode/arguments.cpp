@@ -27,8 +27,8 @@ void check_aligned_rows(const char* name, const void* data, const Axes& shape, c
   check_address(name, data, 16);
   for (size_t axis = 0; axis < 4; ++axis) {
     if (axis == 3 ? strides[axis] == 1 : shape[axis] == 1 || strides[axis] * bytes % 16 == 0) continue;
-    refuse(name, " has the strides ", show(strides), ", but the last must be 1, and the others multiples of ", 16 / bytes,
-           ". Pass a contiguous copy.");
+    refuse(name, " has the strides ", show(strides), ", but the last must be 1, and the others multiples of ",
+           16 / bytes, ". Pass a contiguous copy.");
   }
 }
 
@@ -73,7 +73,8 @@ RequestTables tables_of(const Requests& requests, int64_t cache_pages, int64_t p
     if (requests.query_offsets != nullptr) {
       check_address("query_offsets", requests.query_offsets, sizeof(int32_t));
     } else if (tokens % requests.count != 0) {
-      refuse("q has ", tokens, " tokens, which ", requests.count, " requests cannot share equally. Pass query_offsets.");
+      refuse("q has ", tokens, " tokens, which ", requests.count,
+             " requests cannot share equally. Pass query_offsets.");
     }
   }
   return {requests.page_table,
@@ -150,7 +151,8 @@ int64_t selection_width(const PageSelectionArguments& arguments) {
   }
   check_positive("scale", arguments.scale.value_or(1));
   const Requests& requests = arguments.requests;
-  const int64_t run = arguments.q.shape[2] / (requests.query_offsets != nullptr ? 1 : std::max<int64_t>(requests.count, 1));
+  const int64_t run =
+      arguments.q.shape[2] / (requests.query_offsets != nullptr ? 1 : std::max<int64_t>(requests.count, 1));
   const int64_t forced = arguments.sink_pages + arguments.local_pages + ceil_div(run - 1, arguments.page);
   return std::max(arguments.top_k, forced);
 }

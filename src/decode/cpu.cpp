@@ -129,7 +129,8 @@ void select_for_request(const PageSelectionArguments& arguments, const RequestTa
   q.data = static_cast<const char*>(q.data) + q.offset(0, 0, run.first) * element_bytes(q.dtype);
   q.shape[2] = run.count;
   const int64_t pages = ceil_div(length, arguments.page);
-  const Reach reach({arguments.page, arguments.sink_pages, arguments.local_pages, true}, length - run.count, length, pages);
+  const Reach reach({arguments.page, arguments.sink_pages, arguments.local_pages, true}, length - run.count, length,
+                    pages);
   const SelectionGrid grid(q.shape, {1, kv_heads, length, q.shape[3]},
                            {.block = arguments.page,
                             .score = score_of_summaries(arguments.summaries),
@@ -190,7 +191,8 @@ void summarise_pages_on_cpu(const PageSummaryArguments& arguments, DataType dtyp
   // Requests may share pages, so threads take heads.
   parallel_for(arguments.k.shape[1], [&](int64_t head) {
     std::vector<float> keys(tables.page * dim);
-    const TokenBlock block{ConstTensor::contiguous(keys.data(), DataType::fp32, {1, 1, tables.page, dim}), 0, 0, {0, tables.page}};
+    const TokenBlock block{
+        ConstTensor::contiguous(keys.data(), DataType::fp32, {1, 1, tables.page, dim}), 0, 0, {0, tables.page}};
     for (u32 request = 0; request < tables.count; ++request) {
       const int64_t length = tables.length(request);
       const int64_t first = std::max<int64_t>(length - arguments.new_tokens.value_or(length), 0) / tables.page;

@@ -12,7 +12,10 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) { const char* v = getenv(n); return v && atoi(v) ? atoi(v) : d; }  // KNOB
+int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v && atoi(v) ? atoi(v) : d;
+}  // KNOB
 
 constexpr int stages = 3;
 constexpr int most_splits = 256;

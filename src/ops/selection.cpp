@@ -12,15 +12,21 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) { const char* v = getenv(n); return v && atoi(v) ? atoi(v) : d; }  // KNOB
+int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v && atoi(v) ? atoi(v) : d;
+}  // KNOB
 
 constexpr int max_selection_dim = 256;
 constexpr int most_tile_bytes = scored_block_rows * sizeof(float) * 2 * max_selection_dim;
 
 TokenSource source_of(const ConstTensor& tensor, bool fp8 = false) {
   const Axes& strides = tensor.strides;
-  return {static_cast<const char*>(tensor.data), {strides[0], strides[1], strides[2], strides[3]},
-          static_cast<u32>(tensor.shape[2]), fp8, has_aligned_rows(tensor)};
+  return {static_cast<const char*>(tensor.data),
+          {strides[0], strides[1], strides[2], strides[3]},
+          static_cast<u32>(tensor.shape[2]),
+          fp8,
+          has_aligned_rows(tensor)};
 }
 
 /// Points the parameters into the workspace, and returns how much of it they need.
@@ -29,7 +35,8 @@ size_t carve(SelectionParameters& parameters, void* workspace) {
   const auto floats = [&](u64 count) { return static_cast<float*>(carver.take(count * sizeof(float))); };
   const u64 lines = parameters.planes() * parameters.lines();
   parameters.query_summaries = floats(lines * parameters.width());
-  if (!parameters.paged()) parameters.key_summaries = floats(parameters.planes() * parameters.columns * parameters.width());
+  if (!parameters.paged())
+    parameters.key_summaries = floats(parameters.planes() * parameters.columns * parameters.width());
   parameters.scores = floats(lines * parameters.columns);
   parameters.rough_scores = floats(parameters.shortlist != 0 ? lines * parameters.columns : 0);
   parameters.standings = static_cast<u32*>(carver.take(parameters.selections() * parameters.columns * sizeof(u32)));
@@ -115,11 +122,12 @@ size_t GpuSelection::workspace_bytes(SelectionParameters parameters) { return ca
 
 void GpuSelection::score(const SelectionParameters& parameters, Stream stream) const {
   const u32 lines = parameters.paged() ? scored_page_rows : scored_block_rows;
-  const u64 blocks = parameters.planes() * ceil_div(parameters.lines(), lines) * ceil_div(parameters.columns, scored_columns);
+  const u64 blocks =
+      parameters.planes() * ceil_div(parameters.lines(), lines) * ceil_div(parameters.columns, scored_columns);
   check_size("the number of tiles of scores", static_cast<int64_t>(blocks), 1, INT32_MAX);
   (parameters.paged() ? score_pages_ : score_blocks_)
-      .launch({static_cast<int64_t>(blocks), 32 * scoring_warps, static_cast<int>(sizeof(float) * lines * parameters.width()),
-               variant_.hopper},
+      .launch({static_cast<int64_t>(blocks), 32 * scoring_warps,
+               static_cast<int>(sizeof(float) * lines * parameters.width()), variant_.hopper},
               stream, parameters);
 }
 
@@ -145,7 +153,8 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   }
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const u64 filling = u64{1024} * device_.target.multiprocessors / parameters.selections();
-  const u64 threads = knob("CHOOSE", std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns / 2), 32, 1024)));
+  const u64 threads =
+      knob("CHOOSE", std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns / 2), 32, 1024)));
   choose_.launch({static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), 0, variant_.hopper}, stream,
                  parameters);
 }
@@ -179,7 +188,8 @@ std::shared_ptr<const GpuSelection> selection_on(std::optional<int> device, Data
 
 }  // namespace
 
-SelectionPlan::SelectionPlan(DataType dtype, std::optional<int> device) : dtype_(dtype), gpu_(selection_on(device, dtype)) {}
+SelectionPlan::SelectionPlan(DataType dtype, std::optional<int> device)
+    : dtype_(dtype), gpu_(selection_on(device, dtype)) {}
 
 size_t SelectionPlan::workspace_bytes(const SelectionArguments& arguments, const SelectionOptions& options) const {
   return gpu_ ? GpuSelection::workspace_bytes(gpu_->describe(arguments, options)) : 0;

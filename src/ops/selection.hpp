@@ -15,7 +15,8 @@ class GpuSelection {
   /// The target is the device's own, or one whose kernels it can run.
   GpuSelection(const Device& device, const Target& target, DataType dtype);
 
-  [[nodiscard]] SelectionParameters describe(const SelectionArguments& arguments, const SelectionOptions& options) const;
+  [[nodiscard]] SelectionParameters describe(const SelectionArguments& arguments,
+                                             const SelectionOptions& options) const;
   [[nodiscard]] SelectionParameters describe(const PageSelectionArguments& arguments) const;
 
   [[nodiscard]] static size_t workspace_bytes(SelectionParameters parameters);

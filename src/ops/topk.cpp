@@ -10,7 +10,10 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) { const char* v = getenv(n); return v && atoi(v) ? atoi(v) : d; }  // KNOB
+int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v && atoi(v) ? atoi(v) : d;
+}  // KNOB
 
 /// The most columns of each kernel for short rows.
 constexpr std::array<u32, 5> short_widths{128, 256, 512, 768, most_short_columns};
@@ -23,7 +26,9 @@ constexpr int candidate_bytes = 8;
 template <class Variant>
 Integers integers_of(const Variant& pointer) {
   return std::visit(
-      [](auto* data) { return Integers{const_cast<void*>(static_cast<const void*>(data)), sizeof *data == 8}; },
+      [](auto* data) {
+        return Integers{const_cast<void*>(static_cast<const void*>(data)), sizeof *data == 8};
+      },
       pointer);
 }
 
@@ -90,7 +95,8 @@ int64_t GpuTopk::slices(const TopkArguments& arguments) const {
 GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
   WorkspaceCarver carver(workspace);
   const auto results = [&](int64_t count) {
-    return TopkResults{static_cast<char*>(carver.take(count * score_bytes(arguments.scores.dtype))), {carver.take(count * sizeof(int)), false}};
+    return TopkResults{static_cast<char*>(carver.take(count * score_bytes(arguments.scores.dtype))),
+                       {carver.take(count * sizeof(int)), false}};
   };
   const int64_t count = arguments.scores.rows() * arguments.k;
   const int64_t cuts = count == 0 ? 1 : slices(arguments);
@@ -110,19 +116,23 @@ size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
 void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
   const auto blocks = static_cast<int64_t>(parameters.rows * parameters.slices);
   if (parameters.columns <= most_short_columns) {
-    const Kernel& kernel = short_rows_[std::ranges::lower_bound(short_widths, parameters.columns) - short_widths.begin()];
+    const Kernel& kernel =
+        short_rows_[std::ranges::lower_bound(short_widths, parameters.columns) - short_widths.begin()];
     return kernel.launch({ceil_div(blocks, short_row_warps), 32 * short_row_warps, 0, dependent}, stream, parameters);
   }
   const u32 length = parameters.slice_columns = round_up(ceil_div(parameters.columns, parameters.slices), 16);
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / blocks);
-  const u32 threads = knob(dependent ? "THREADS2" : "THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 8), 64U, 1024U)));
+  const u32 threads =
+      knob(dependent ? "THREADS2" : "THREADS",
+           std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 8), 64U, 1024U)));
   const u32 samples = samples_per_thread * threads;
   const u64 most = (target_.smem_bytes - team_bytes) / candidate_bytes;
   const u64 room = SampleBound(std::min(parameters.k, length), length, samples).room;
   parameters.capacity = std::clamp<u64>(length <= 2 * samples ? length : std::min<u64>(room, length), samples, most);
-  long_rows_.launch({blocks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent},
-                    stream, parameters);
+  long_rows_.launch(
+      {blocks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent}, stream,
+      parameters);
 }
 
 void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {
@@ -133,10 +143,11 @@ void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream str
   parameters.run_log2 = std::countr_zero(run);
   parameters.tile_entries = std::max(run, 512U);
   parameters.to = next_runs();
-  sort_runs_.launch({static_cast<int64_t>(ceil_div(parameters.rows * round_up(parameters.k, run), parameters.tile_entries)),
-                     static_cast<int>(parameters.tile_entries / 4),
-                     static_cast<int>(parameters.tile_entries * sizeof(u64)), variant_.hopper},
-                    stream, parameters);
+  sort_runs_.launch(
+      {static_cast<int64_t>(ceil_div(parameters.rows * round_up(parameters.k, run), parameters.tile_entries)),
+       static_cast<int>(parameters.tile_entries / 4), static_cast<int>(parameters.tile_entries * sizeof(u64)),
+       variant_.hopper},
+      stream, parameters);
   while (parameters.to != nullptr) {
     SortParameters merge = parameters;
     ++parameters.run_log2;

@@ -30,15 +30,17 @@ PagedTensor paged(const Call& call, const char* name, View view, View like) {
 }
 
 Requests requests_of(const Call& call, View page_table, View lengths, MaybeView query_offsets) {
-  if (page_table.ndim() != 2) refuse("page_table has the shape ", show(page_table.shape()), ", but it must have 2 axes.");
+  if (page_table.ndim() != 2)
+    refuse("page_table has the shape ", show(page_table.shape()), ", but it must have 2 axes.");
   const int64_t count = page_table.size(0);
   return {count, call.array<int32_t>("page_table", page_table, {count, page_table.size(1)}), page_table.size(1),
-          call.array<int32_t>("lengths", lengths, {count}), call.array<int32_t>("query_offsets", query_offsets, {count + 1})};
+          call.array<int32_t>("lengths", lengths, {count}),
+          call.array<int32_t>("query_offsets", query_offsets, {count + 1})};
 }
 
 void decode(View q, View k, View v, View page_table, View lengths, MaybeView query_offsets, MaybeView selection,
-            MaybeView dense, std::optional<double> scale, double key_scale, double value_scale, View out, View log_sum_exp,
-            MaybeView faults) {
+            MaybeView dense, std::optional<double> scale, double key_scale, double value_scale, View out,
+            View log_sum_exp, MaybeView faults) {
   const Call call("q", q);
   DecodeArguments arguments{by_heads(call, "q", q), paged(call, "k", k, q), paged(call, "v", v, q),
                             requests_of(call, page_table, lengths, query_offsets), by_heads(call, "out", out)};
@@ -68,9 +70,15 @@ void select_pages(View q, View summaries, View page_table, View lengths, MaybeVi
                   int64_t top_k, std::optional<double> mass, int64_t sink_pages, int64_t local_pages,
                   std::optional<double> scale, View selection) {
   const Call call("q", q);
-  PageSelectionArguments arguments{by_heads(call, "q", q), call.tensor("summaries", summaries), page,
-                                   requests_of(call, page_table, lengths, query_offsets), top_k, mass, sink_pages,
-                                   local_pages, scale};
+  PageSelectionArguments arguments{by_heads(call, "q", q),
+                                   call.tensor("summaries", summaries),
+                                   page,
+                                   requests_of(call, page_table, lengths, query_offsets),
+                                   top_k,
+                                   mass,
+                                   sink_pages,
+                                   local_pages,
+                                   scale};
   arguments.selection =
       call.array<int32_t>("selection", selection, {page_table.size(0), summaries.size(1), selection_width(arguments)});
   run_plan(kept_plan<PageSelectionPlan>(arguments.q.dtype, call.device()), call, arguments);

@@ -23,9 +23,10 @@ void experts(View x, View indices, View routing_weights, View up, View down, May
   } else {
     arguments.indices = call.array<int64_t>("indices", indices, choices);
   }
-  const ExpertsPlan& plan = kept_plan<ExpertsPlan>(ExpertsProblem{narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)),
-                                      arguments.x.dtype, gate ? Activation::swiglu : Activation::gelu},
-                                     call.device());
+  const ExpertsPlan& plan = kept_plan<ExpertsPlan>(
+      ExpertsProblem{narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)), arguments.x.dtype,
+                     gate ? Activation::swiglu : Activation::gelu},
+      call.device());
   const size_t needed = gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0));
   const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
   const Workspace workspace{needed == 0 ? nullptr : memory.data_ptr(), needed};

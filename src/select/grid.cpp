@@ -87,7 +87,11 @@ BlockRow SelectionGrid::row(int64_t number, Interval queries) const {
   const int64_t plane = number / shape_[2] * sharing_heads();
   const int64_t first_head = plane % shape_[1];
   return {{rule(), query_offset() + queries.begin, query_offset() + queries.end, shape_[3]},
-          plane / shape_[1], first_head, first_head / head_group_, number % shape_[2], queries};
+          plane / shape_[1],
+          first_head,
+          first_head / head_group_,
+          number % shape_[2],
+          queries};
 }
 
 Interval SelectionGrid::keys(int64_t column) const { return block_tokens(column, options_.block, keys_); }

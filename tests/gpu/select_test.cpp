@@ -25,7 +25,8 @@ TEST_CASE("top-k compiles with no spill") {
 }
 
 TEST_CASE("selection compiles with no spill") {
-  const auto [dtype, gpu] = GENERATE(table<DataType, const char*>({{DataType::bf16, "h100"}, {DataType::fp32, "a100"}}));
+  const auto [dtype, gpu] =
+      GENERATE(table<DataType, const char*>({{DataType::bf16, "h100"}, {DataType::fp32, "a100"}}));
   check_compiles(selection_variant(dtype, find_target(gpu)));
 }
 

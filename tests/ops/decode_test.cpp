@@ -70,8 +70,14 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
   const Mirror device_out(out.view);
   std::vector<int32_t> selection(size_t{3} * 2 * 12);
   PageSummaryArguments summary{{keys.data(), fp8, shape, strides}, requests, summaries.view};
-  PageSelectionArguments choice{.q = q.view, .summaries = summaries.view, .page = 32, .requests = requests, .top_k = 12, .selection = selection.data()};
-  DecodeArguments decode{q.view, summary.k, {values.data(), fp8, shape, strides}, requests, out.view, selection.data(), 12};
+  PageSelectionArguments choice{.q = q.view,
+                                .summaries = summaries.view,
+                                .page = 32,
+                                .requests = requests,
+                                .top_k = 12,
+                                .selection = selection.data()};
+  DecodeArguments decode{q.view,           summary.k, {values.data(), fp8, shape, strides}, requests, out.view,
+                         selection.data(), 12};
   const PageSelectionPlan on_cpu(dtype, cpu_device);
   on_cpu.summarise(summary, nullptr);
   on_cpu.run(choice, {}, nullptr);

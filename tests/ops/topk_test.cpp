@@ -49,7 +49,8 @@ void check_against_cpu(ScoreType dtype, const TopkCase& given, const Kind& kind)
   const Device& device = open_device();
   const size_t bytes = score_bytes(dtype);
   int64_t elements = given.origin + 1;
-  for (size_t axis = 0; axis < 4; ++axis) elements += std::max<int64_t>(given.strides[axis], 0) * (given.shape[axis] - 1);
+  for (size_t axis = 0; axis < 4; ++axis)
+    elements += std::max<int64_t>(given.strides[axis], 0) * (given.shape[axis] - 1);
   std::vector<char> scores(elements * bytes);
   std::mt19937 random(elements);
   for (int64_t index = 0; index < elements; ++index) {

@@ -31,7 +31,11 @@ class Cache:
         table = torch.randperm(len(self.sizes) * self.width).view(-1, self.width)
         self.tokens, halves = [], []
         for dim in self.dims:
-            tokens = torch.randn(len(table), self.width * self.page, self.heads[1], dim).to(self.stored or self.dtype).float()
+            tokens = (
+                torch.randn(len(table), self.width * self.page, self.heads[1], dim)
+                .to(self.stored or self.dtype)
+                .float()
+            )
             for request, size in enumerate(self.sizes):
                 tokens[request, size:] = torch.nan
             pages = tokens.view(table.numel(), self.page, self.heads[1], dim)[table.flatten().argsort()]
@@ -47,7 +51,9 @@ class Cache:
         return ziggs.decode(q, self.k, self.v, self.table, self.lengths, **options)
 
     def summaries(self, parts):
-        summaries = torch.zeros(self.k.size(0), self.heads[1], parts, self.dims[0], dtype=self.dtype, device=self.device)
+        summaries = torch.zeros(
+            self.k.size(0), self.heads[1], parts, self.dims[0], dtype=self.dtype, device=self.device
+        )
         ziggs.summarise_pages(summaries, self.k, self.table, self.lengths)
         return summaries
 
@@ -73,7 +79,10 @@ class Cache:
             if selection is not None and not (is_dense and is_dense[request]):
                 kept = (torch.arange(mask.size(2)) // self.page == selection[request].cpu()[..., None]).any(1)
                 mask &= kept.repeat_interleave(self.heads[0] // self.heads[1], 0)[:, None]
-            tensors = q[end - count : end].cpu().transpose(0, 1)[None], *(x[request, None, :, : mask.size(2)].nan_to_num() for x in self.tokens)
+            tensors = (
+                q[end - count : end].cpu().transpose(0, 1)[None],
+                *(x[request, None, :, : mask.size(2)].nan_to_num() for x in self.tokens),
+            )
             exact, exact_lse = dense.attention(*(x.double() for x in tensors), mask, scale=scale)
             allowed.append((dense.attention(*tensors, mask, scale=scale)[0] - exact).abs().max())
             errors.append((out[end - count : end].transpose(0, 1) - exact).abs().max())

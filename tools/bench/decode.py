@@ -1,7 +1,7 @@
 """Times sparse decode over a paged cache beside the fastest dense SDPA, with 32 query heads on 8 of dim 128.
 
-Pages hold 64 tokens and are shuffled, and a tenth of them is kept for each key/value head. Bandwidth counts the selected
-pages alone. A step is all that a new token needs: summarising any page that it fills, selecting, and attending.
+Pages hold 64 tokens and are shuffled, and a tenth of them is kept for each key/value head. Bandwidth counts the
+selected pages alone. A step is a new token's work: summarising any page that it fills, selecting and attending.
 """
 
 import contextlib
@@ -58,7 +58,12 @@ def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result
     if stored == q.dtype:
         exact = (q[0].view(KV_HEADS, -1, DIM).float() @ k[0].float().mT * DIM**-0.5).softmax(-1) @ v[0].float()
         torch.testing.assert_close(decode(check=True)[0].float(), exact.flatten(0, 1), atol=1e-3, rtol=1e-2)
-    ours: dict[str, Work] = {"sparse": partial(decode, selection=selection), "select": select, "step": step, "all": decode}
+    ours: dict[str, Work] = {
+        "sparse": partial(decode, selection=selection),
+        "select": select,
+        "step": step,
+        "all": decode,
+    }
     times = in_turns(ours | peers, rounds)
     fastest = min(peers, key=lambda name: times[name])
     return {
@@ -81,7 +86,12 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(arguments.seed)
-    settings = (16, 131_072, torch.bfloat16), (16, 131_072, torch.float8_e4m3fn), (1, 131_072, torch.bfloat16), (64, 8192, torch.bfloat16)
+    settings = (
+        (16, 131_072, torch.bfloat16),
+        (16, 131_072, torch.float8_e4m3fn),
+        (1, 131_072, torch.bfloat16),
+        (64, 8192, torch.bfloat16),
+    )
     rows = [measure(*setting, arguments.rounds) for setting in settings]
     print_table(rows)
     save(arguments, {"settings": rows})

@@ -23,7 +23,9 @@ def _as_stored(name: str, pages: Tensor) -> Tensor:
     return pages.view(torch.uint8) if pages.dtype == torch.float8_e4m3fn else pages
 
 
-def _allocate_decode(q: Tensor, k: Tensor, v: Tensor, page_table: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _allocate_decode(
+    q: Tensor, k: Tensor, v: Tensor, page_table: Tensor, *others: Any
+) -> tuple[Tensor, Tensor, Tensor]:
     """The last argument says whether the faults are wanted."""
     return (
         q.new_empty((*q.shape[:2], *v.shape[-1:])),
@@ -50,7 +52,14 @@ _decode = define(
 
 @overload
 def decode(
-    q: Tensor, k: Tensor, v: Tensor, page_table: Tensor, lengths: Tensor, *, return_lse: Literal[False] = False, **options: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    page_table: Tensor,
+    lengths: Tensor,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Any,
 ) -> Tensor: ...
 @overload
 def decode(
