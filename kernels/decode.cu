@@ -52,6 +52,7 @@ struct QueryRow {
 };
 
 struct TileRows {
+  u32 request;
   QueryRun run;
   u32 first_row;
   u32 kv_head;
@@ -152,23 +153,25 @@ __forceinline__ void stream_keys(PageWalk& walk, Attender& attender, u32 memory)
 
 }  // namespace
 
-extern "C" __global__ __launch_bounds__(32, 1) void decode_splits(const __grid_constant__ DecodeParameters parameters) {
+extern "C" __global__ __launch_bounds__(32, most_decode_warps(shape)) void decode_splits(const __grid_constant__ DecodeParameters parameters) {
   extern __shared__ __align__(128) char memory[];
   const u32 split = blockIdx.x % parameters.splits;
   const u32 kv_head = blockIdx.x / parameters.splits % parameters.kv_heads;
-  ptx::start_dependent_launch();
-  ptx::wait_for_prior_launch();
+  ptx::follow_prior_launch();
   const Tile tile = find_tile(parameters, blockIdx.x / parameters.splits / parameters.kv_heads);
   if (blockIdx.x == 0) report_offsets(parameters, tile.good_offsets);
   const QueryRun run = parameters.requests.queries(tile.request);
   if (!tile.good_offsets || tile.first_row >= run.count * parameters.group) return;
 
-  const TileRows rows{run, tile.first_row, kv_head};
+  // The widest dims leave no registers to keep these in until the end.
+  __shared__ TileRows rows;
+  if (threadIdx.x == 0) rows = {tile.request, run, tile.first_row, kv_head};
+  __syncwarp();
   Attender attender(parameters, rows, parameters.requests.length(tile.request));
   PageWalk walk(parameters, tile.request, kv_head, split, attender.horizon());
   stream_keys(walk, attender, __cvta_generic_to_shared(memory));
   const int faults = walk.faults();
-  if (faults != 0 && parameters.faults != nullptr) atomicOr(parameters.faults + tile.request, faults);
+  if (faults != 0 && parameters.faults != nullptr) atomicOr(parameters.faults + rows.request, faults);
   attender.store(rows, split, faults != 0);
 }
 

@@ -8,15 +8,10 @@ namespace {
 
 extern __shared__ float4 query_tile[];
 
-__forceinline__ void follow_prior_launch() {
-  ptx::start_dependent_launch();
-  ptx::wait_for_prior_launch();
-}
-
 /// Calls `visit(summary, first dim)` for this thread's chunks.
 template <class Visit>
 __forceinline__ void for_each_chunk(const SelectionParameters& parameters, u64 summaries, Visit visit) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u32 chunks = parameters.chunks();
   for (u64 index = u64{blockIdx.x} * blockDim.x + threadIdx.x; index < summaries * chunks;
        index += u64{gridDim.x} * blockDim.x) {
@@ -42,7 +37,7 @@ ZIGGS_SELECTION(summarise_pages, 256) {
 }
 
 ZIGGS_SELECTION(round_summaries, 256) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u64 queries = parameters.planes() * parameters.lines();
   for (u64 index = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32;
        index < queries + parameters.planes() * parameters.columns; index += u64{gridDim.x} * blockDim.x / 32) {
@@ -54,18 +49,18 @@ ZIGGS_SELECTION(round_summaries, 256) {
 }
 
 ZIGGS_SELECTION(score_blocks, 32 * scoring_warps) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   score_tile<float, scored_block_rows, false>(parameters, &query_tile->x);
 }
 
 ZIGGS_SELECTION(score_pages, 32 * scoring_warps) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   score_tile<ptx::Element, scored_page_rows, true>(parameters, &query_tile->x);
 }
 
 ZIGGS_SELECTION(choose_blocks, 1024) {
   __shared__ Team::Shared shared;
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   Chooser(parameters, shared).run();
 }
 

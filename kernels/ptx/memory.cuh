@@ -123,6 +123,8 @@ __forceinline__ void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier)
                : "memory");
 }
 
+__forceinline__ void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 __forceinline__ void prefetch_tensor_map(const TensorMap& map) {
   asm volatile(ZIGGS_IN_ONE_LANE("prefetch.tensormap [%0];")::"l"(&map) : "memory");
 }

@@ -118,4 +118,10 @@ __forceinline__ void wait_for_prior_launch() {
   if constexpr (hopper) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
+/// For a kernel in a chain of dependent launches.
+__forceinline__ void follow_prior_launch() {
+  start_dependent_launch();
+  wait_for_prior_launch();
+}
+
 }  // namespace ziggs::ptx

@@ -13,9 +13,10 @@ struct KeysOf {
   /// From a number's key to that of twice the number.
   static constexpr u32 octave = infinity & -infinity;
 
+  static constexpr bool is_nan(u32 bits) { return (bits & (sign - 1)) > infinity; }
   static constexpr u32 key(u32 bits) {
     const u32 magnitude = bits & (sign - 1);
-    return magnitude > infinity ? nan : (bits & sign) != 0 ? zero - magnitude : zero + magnitude;
+    return is_nan(bits) ? nan : (bits & sign) != 0 ? zero - magnitude : zero + magnitude;
   }
   static constexpr u32 bits(u32 key) { return key >= zero ? key - zero : sign + zero - key; }
 };

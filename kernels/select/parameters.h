@@ -29,8 +29,8 @@ struct TopkResults {
 struct TopkParameters {
   const char* scores;
   i64 strides[4];
-  u64 inner_rows[2];  // The lengths of the second and third axes, or zeros if the third numbers all rows.
-  u64 rows;
+  u32 inner_rows[2];  // The lengths of the second and third axes, or zeros if the third numbers all rows.
+  u32 rows;
   u32 columns;
   u32 k;
   Integers lengths;
@@ -39,11 +39,12 @@ struct TopkParameters {
   u32 slice_columns;
   const int* origins;  // If the scores are the results of slices, the index that each of them had. Otherwise null.
   u32 capacity;        // Of the list of candidates.
+  u32 prefetched_tiles;
+  bool sorts;  // Whether a kernel that holds its row sorts the results, which it can if k is at most 32.
   TopkResults out;
 };
 
 constexpr int short_row_warps = 4;
-constexpr int most_short_columns = 1024;
 constexpr u32 samples_per_thread = 4;
 /// Enough for the shared memory that a long row's thread block has besides its list.
 constexpr int team_bytes = 4096;
@@ -59,13 +60,14 @@ constexpr u32 rough_root(u32 value) {
 struct SampleBound {
   u32 rank;   // Of the sample whose score is the bound. Fewer than k reach it about once in 100,000 rows.
   u32 slack;  // By which the rank may be passed.
-  u64 room;   // More scores than this reach the bound as rarely, unless many are equal.
+  u64 expected;  // About so many scores reach the bound.
+  u64 room;      // More than this reach it as rarely, unless many are equal.
 
   constexpr SampleBound(u32 k, u32 length, u32 samples) {
-    const auto expected =
-        static_cast<u32>(static_cast<float>(k) / static_cast<float>(length) * static_cast<float>(samples));
-    rank = expected + 4 * rough_root(expected) + 4;
+    const auto share = static_cast<u32>(static_cast<float>(k) / static_cast<float>(length) * static_cast<float>(samples));
+    rank = share + 4 * rough_root(share) + 4;
     slack = rank / 16 + 1;
+    expected = u64{rank} * (length / samples);
     room = u64{rank + slack + 5 * rough_root(rank)} * (length / samples + 1);
   }
 };

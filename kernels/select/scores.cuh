@@ -18,6 +18,8 @@ constexpr u32 int8_to_fp16 = 0x6480;
 constexpr u32 lowest_score = int8_scores ? int8_to_fp16 ^ 0x80 : Keys::bits(0);
 
 constexpr u32 whole_word(u32 bits) { return word_scores == 1 ? bits : bits * 0x10001; }
+/// What a word of scores is compared with, to find those that have at least this key. It is not NaN's.
+constexpr u32 bound_of(u32 key) { return whole_word(Keys::bits(key)); }
 
 __forceinline__ u32 load_score(const char* scores, i64 index) {
   if constexpr (score_bytes == 1) return reinterpret_cast<const unsigned char*>(scores)[index] ^ int8_to_fp16;
@@ -38,12 +40,13 @@ struct ScoreRow {
   i64 stride;
   u32 length;
 
-  __forceinline__ ScoreRow(const TopkParameters& parameters, u64 row) : stride(parameters.strides[3]) {
+  __forceinline__ ScoreRow(const TopkParameters& parameters, u32 row) : stride(parameters.strides[3]) {
     const auto& [middle, inner] = parameters.inner_rows;
     const i64* strides = parameters.strides;
-    const i64 offset =
-        inner == 0 ? row * strides[2]
-                   : row / inner / middle * strides[0] + row / inner % middle * strides[1] + row % inner * strides[2];
+    i64 offset = row * strides[2];
+    if (inner != 0) [[unlikely]] {
+      offset = row / inner / middle * strides[0] + row / inner % middle * strides[1] + row % inner * strides[2];
+    }
     data = parameters.scores + offset * score_bytes;
     length = parameters.columns;
     if (parameters.lengths.data != nullptr) length = max(min(parameters.lengths.get(row), i64{length}), i64{0});
@@ -51,6 +54,35 @@ struct ScoreRow {
 
   __forceinline__ u32 bits(u32 column) const { return load_score(data, column * stride); }
   __forceinline__ u32 key(u32 column) const { return Keys::key(bits(column)); }
+  /// Runs that start so many scores before the row are aligned.
+  __forceinline__ u32 skew() const { return stride == 1 ? reinterpret_cast<u64>(data) % 16 / score_bytes : 0; }
+};
+
+/// What one group of threads selects from, and where its results go.
+struct Slice {
+  const TopkParameters& parameters;
+  u32 task;
+  u32 first_column;
+  ScoreRow row;
+
+  __forceinline__ Slice(const TopkParameters& given, u32 number, bool may_be_part)
+      : parameters(given),
+        task(number),
+        first_column(may_be_part ? number % given.slices * given.slice_columns : 0),
+        row(given, may_be_part ? number / given.slices : number) {
+    if (!may_be_part) return;
+    const u32 skipped = min(first_column, row.length);
+    row.data += skipped * row.stride * score_bytes;
+    row.length = min(row.length - skipped, given.slice_columns);
+  }
+
+  __forceinline__ int index_of(u32 column) const {
+    if (parameters.origins == nullptr) return static_cast<int>(first_column + column);
+    return parameters.origins[u64{task} * parameters.columns + column];
+  }
+  __forceinline__ void store(u32 at, u32 bits, int index) const {
+    store_result(parameters.out, u64{task} * parameters.k + at, bits, index);
+  }
 };
 
 /// Neighbouring scores in one lane's registers. A mask has a bit for each.
@@ -59,13 +91,13 @@ class Run {
  public:
   static constexpr int vector_bytes = (count * score_bytes | 16) & -(count * score_bytes | 16);
 
-  /// What lies outside the row becomes the lowest score. `first` may have wrapped below 0.
+  /// What lies outside the row becomes minus infinity. `first` may have wrapped below 0.
   __forceinline__ void load(const ScoreRow& row, u32 first) {
     const char* from = row.data + i64{static_cast<int>(first)} * score_bytes;
     const bool aligned = row.stride == 1 && reinterpret_cast<u64>(from) % vector_bytes == 0;
     if (aligned && lies_in(row, first)) return load_vectors(from);
 #pragma unroll
-    for (u32& word : words_) word = whole_word(lowest_score);
+    for (u32& word : words_) word = bound_of(0);
     if (static_cast<int>(first) >= static_cast<int>(row.length)) return;
     from = row.data + static_cast<int>(first) * row.stride * score_bytes;
 #pragma unroll
@@ -77,9 +109,9 @@ class Run {
     }
   }
 
-  __forceinline__ static u32 mask_inside(const ScoreRow& row, u32 first) {
-    const auto below = [&](u32 column) { return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0)); };
-    return below(row.length) & ~below(0);
+  /// Of the run that starts at `first`, the scores before a column.
+  __forceinline__ static u32 mask_before(u32 column, u32 first) {
+    return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0));
   }
 
   __forceinline__ u32 highest_key() const {
@@ -89,27 +121,28 @@ class Run {
     return Keys::key(word_scores == 1 ? highest : ptx::larger_elements(highest, highest >> 16));
   }
 
-  /// How many of the warp's scores have at least this key, which is not NaN's.
-  __forceinline__ u32 count_in_warp(u32 key) const {
-    const u32 bound = whole_word(Keys::bits(key));
+  /// How many scores reach a bound, in a form that `counted` reads once the threads have added theirs up.
+  __forceinline__ u32 count_from(u32 bound) const {
     if constexpr (word_scores == 1) {
       // From 2^23 on, a float's low bits count.
-      float sum = 0x1p23F;
+      float sums[2]{0x1p23F, -0.0F};
 #pragma unroll
-      for (const u32 word : words_) sum += ptx::not_less(__uint_as_float(word), __uint_as_float(bound));
-      return __reduce_add_sync(ptx::all_lanes, __float_as_uint(sum)) & 0xffff;
+      for (int index = 0; index < words; ++index) {
+        sums[words > 8 ? index % 2 : 0] += ptx::not_less(__uint_as_float(words_[index]), __uint_as_float(bound));
+      }
+      return __float_as_uint(sums[0] + sums[1]);
     } else {
       // Taking off a low half of ones adds 1 to the low half, and takes 1 off the high half.
       u32 sum = 0;
 #pragma unroll
       for (const u32 word : words_) sum -= ptx::halves_not_less(word, bound);
-      return __reduce_add_sync(ptx::all_lanes, sum) * 0x20001 >> 16;
+      return sum * 0x20001;
     }
   }
+  __forceinline__ static u32 counted(u32 sum) { return word_scores == 1 ? sum & 0xffff : sum >> 16; }
 
-  /// The scores that have at least this key, which is not NaN's.
-  __forceinline__ u32 mask_from(u32 key) const {
-    const u32 bound = whole_word(Keys::bits(key));
+  /// The scores that reach a bound.
+  __forceinline__ u32 mask_from(u32 bound) const {
     u32 mask = 0;
     if constexpr (word_scores == 1) {
 #pragma unroll
@@ -131,9 +164,17 @@ class Run {
     u32 mask = 0;
 #pragma unroll
     for (int index = 0; index < count; ++index) {
-      if (Keys::key(words_[index / word_scores] >> index % word_scores * 16) == Keys::nan) mask |= 1U << index;
+      if (Keys::is_nan(words_[index / word_scores] >> index % word_scores * 16)) mask |= 1U << index;
     }
     return mask;
+  }
+
+  /// Writes the word that holds each of the mask's scores.
+  __forceinline__ void list_words(u32* to, u32 mask) const {
+#pragma unroll
+    for (int index = 0; index < count; ++index) {
+      if ((mask >> index & 1) != 0) *to++ = words_[index / word_scores];
+    }
   }
 
  private:

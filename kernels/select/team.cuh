@@ -1,7 +1,7 @@
 // A thread block that finds the highest of some keys together. All its threads call each function, with equal keys.
 #pragma once
 
-#include "kernels/ptx/warp.cuh"
+#include "kernels/select/groups.cuh"
 
 namespace ziggs {
 
@@ -15,50 +15,19 @@ struct Cut {
   __forceinline__ bool within(u32 key) const { return key - low <= span; }
 };
 
-class Team {
+class Team : public BlockGroup {
  public:
   static constexpr u32 bins = 256;
 
-  /// Both arrays are used in turns, so one barrier a step is enough: a turn is written only after a barrier that all
-  /// threads reached when they had read its last use.
+  /// Passes take turns with the histograms, and clear the next one, so each needs one barrier.
   struct alignas(16) Shared {
     u32 histograms[3][bins];
-    uint2 of_warps[2][32];
+    BlockGroup::Shared of_warps;
   };
 
-  struct Sums {
-    u32 before;  // Of the warps before this one.
-    u32 all;
-  };
-
-  __forceinline__ explicit Team(Shared& shared) : shared_(shared) {
+  __forceinline__ explicit Team(Shared& shared) : BlockGroup(shared.of_warps), shared_(shared) {
     clear_histogram(0);
     __syncthreads();
-  }
-
-  __forceinline__ static u32 warp() { return threadIdx.x / 32; }
-  __forceinline__ static u32 lane() { return threadIdx.x % 32; }
-
-  /// Takes the last lane's pair from each warp, and gives warp w's to lane w. Other lanes get zeros. It is a barrier.
-  __forceinline__ uint2 exchange(uint2 pair) {
-    uint2* of_warps = shared_.of_warps[exchanges_++ % 2];
-    if (lane() == 31) of_warps[warp()] = pair;
-    __syncthreads();
-    return lane() < blockDim.x / 32 ? of_warps[lane()] : uint2{};
-  }
-
-  __forceinline__ static Sums sums(u32 exchanged) {
-    return {__reduce_add_sync(ptx::all_lanes, lane() < warp() ? exchanged : 0),
-            __reduce_add_sync(ptx::all_lanes, exchanged)};
-  }
-
-  __forceinline__ u32 highest(u32 value) {
-    return __reduce_max_sync(ptx::all_lanes, exchange({__reduce_max_sync(ptx::all_lanes, value)}).x);
-  }
-
-  __forceinline__ u32 sum(u32 value) { return sums(exchange({__reduce_add_sync(ptx::all_lanes, value)}).x).all; }
-  __forceinline__ float sum(float value) {
-    return ptx::warp_sum(__uint_as_float(exchange({__float_as_uint(ptx::warp_sum(value))}).x));
   }
 
   /// Narrows a cut by 8 bits a pass, until at most `slack` keys within it are not wanted, or all within it are equal.
@@ -96,10 +65,9 @@ class Team {
         cut, count, key, [](u32) { return 1U; }, slack);
   }
 
-  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices. Returns
-  /// how many those are.
+  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices.
   template <class Key, class Visit>
-  __forceinline__ u32 for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
+  __forceinline__ void for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
     const u32 share = (count + blockDim.x - 1) / blockDim.x * 32;
     const u32 begin = min(warp() * share, count);
     const u32 end = min(begin + share, count);
@@ -110,9 +78,8 @@ class Team {
       own.x += cut.above(found);
       own.y += cut.within(found);
     }
-    own = exchange({__reduce_add_sync(ptx::all_lanes, own.x), __reduce_add_sync(ptx::all_lanes, own.y)});
-    const Sums above = sums(own.x);
-    const Sums within = sums(own.y);
+    const Tally above = tally_warps(WarpGroup::sum(own.x));
+    const Tally within = tally_warps(WarpGroup::sum(own.y));
 
     const u32 lower_lanes = (1U << lane()) - 1;
     u32 position = above.before + min(within.before, cut.wanted);
@@ -129,7 +96,6 @@ class Team {
       position += __popc(taken_lanes);
       ties += __popc(tied_lanes);
     }
-    return above.all + min(within.all, cut.wanted);
   }
 
  private:
@@ -151,7 +117,6 @@ class Team {
 
   Shared& shared_;
   u32 turn_ = 0;
-  u32 exchanges_ = 0;
 };
 
 }  // namespace ziggs

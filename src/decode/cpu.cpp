@@ -33,7 +33,7 @@ struct GatheredKeys {
 GatheredKeys gather(const DecodeArguments& arguments, const RequestTables& tables, u32 request, int64_t head) {
   if (!tables.has_good_length(request)) return {.faults = bad_length};
   const int64_t length = tables.length(request);
-  const int64_t pages = ceil_div<int64_t>(length, tables.page);
+  const auto pages = ceil_div<int64_t>(length, tables.page);
   std::vector<int32_t> numbers(pages);
   std::iota(numbers.begin(), numbers.end(), 0);
   if (arguments.selection != nullptr && (arguments.dense == nullptr || !arguments.dense[request])) {
@@ -83,7 +83,7 @@ void attend(const DecodeArguments& arguments, const GatheredKeys& gathered, int6
   for (size_t key = 0; key < scores.size(); ++key) {
     if (gathered.positions[key] > position) continue;
     scores[key] = scale * std::inner_product(query.begin(), query.end(), &gathered.keys[key * query.size()], 0.0,
-                                             std::plus(), std::multiplies<double>());
+                                             std::plus(), [](double left, double right) { return left * right; });
     highest = std::max(highest, scores[key]);
   }
 

@@ -19,8 +19,10 @@ int knob(const char* n, int d) {
 
 constexpr int stages = 3;
 constexpr int most_splits = 256;
-/// Splits are cut for so many times the warps that the GPU holds, so that long requests do not finish alone.
-constexpr int waves = 3;
+/// The driver's share of each thread block's shared memory, and the kernel's own variables.
+constexpr int block_overhead_bytes = 1024 + 128;
+/// Where requests may differ much in their work, there are splits for so many times the warps that the GPU holds.
+constexpr int uneven_waves = 4;
 
 Rows paged_rows(const PagedTensor& pages) {
   const int64_t bytes = pages.fp8 ? 1 : 2;
@@ -30,10 +32,10 @@ Rows paged_rows(const PagedTensor& pages) {
 
 }  // namespace
 
-KernelVariant decode_variant(const DecodeProblem& problem, const Target& target) {
+KernelVariant decode_variant(const DecodeProblem& problem, const Target& target, int arch) {
   if (problem.dtype == DataType::fp32) refuse("the dtype is fp32, but decode on a GPU needs bf16 or fp16.");
   return {.file = "decode.cu",
-          .arch = target.arch,
+          .arch = arch,
           .hopper = target.is_hopper(),
           .dtype = problem.dtype,
           .shape = {.step = StepKind::attention,
@@ -53,9 +55,9 @@ KernelVariant decode_variant(const DecodeProblem& problem, const Target& target)
 GpuDecode::GpuDecode(const Device& device, const Target& target, const DecodeProblem& problem)
     : device_(device),
       problem_(problem),
-      variant_(decode_variant(problem, target)),
+      variant_(decode_variant(problem, target, device.target.arch)),
       smem_bytes_(decode_smem_bytes(variant_.shape, problem.fp8_pages)),
-      resident_warps_(int64_t{target.multiprocessors} * std::min(target.smem_bytes / smem_bytes_, 12)),
+      resident_warps_(static_cast<u64>(target.multiprocessors) * std::min(target.smem_bytes / (smem_bytes_ + block_overhead_bytes), most_decode_warps(variant_.shape))),
       splits_(device, variant_, "decode_splits", smem_bytes_),
       merge_(device, variant_, "decode_merge") {}
 
@@ -79,7 +81,8 @@ DecodeParameters GpuDecode::describe(const DecodeArguments& arguments, Workspace
   if (tables.tokens == 0) return parameters;
   const bool sparse = arguments.selection != nullptr && arguments.dense == nullptr;
   const u64 steps = u64{sparse ? parameters.selection_width : tables.table_width} * tables.page / decode_side;
-  const u64 filling = waves * resident_warps_ / (parameters.tiles() * parameters.kv_heads);
+  const u64 unsplit = parameters.tiles() * parameters.kv_heads;
+  const u64 filling = (sparse && 2 * unsplit <= resident_warps_ ? 1 : uneven_waves) * resident_warps_ / unsplit;
   parameters.splits = knob("SPLITS", std::clamp<u64>(std::min(filling, steps / least_split_steps), 1, most_splits));
   const size_t partials = size_t{tables.tokens} * arguments.q.shape[1] * parameters.splits;
   parameters.statistics = static_cast<float*>(carver.take(partials * 2 * sizeof(float)));

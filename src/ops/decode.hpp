@@ -6,7 +6,7 @@
 
 namespace ziggs {
 
-KernelVariant decode_variant(const DecodeProblem& problem, const Target& target);
+KernelVariant decode_variant(const DecodeProblem& problem, const Target& target, int arch);
 
 class GpuDecode {
  public:
@@ -23,7 +23,7 @@ class GpuDecode {
   DecodeProblem problem_;
   KernelVariant variant_;
   int smem_bytes_;
-  int64_t resident_warps_;
+  u64 resident_warps_;
   Kernel splits_;
   Kernel merge_;
 };

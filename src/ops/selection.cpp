@@ -51,13 +51,13 @@ float mass_of(std::optional<double> mass) {
 
 }  // namespace
 
-KernelVariant selection_variant(DataType dtype, const Target& target) {
-  return {.file = "selection.cu", .arch = target.arch, .hopper = target.is_hopper(), .dtype = dtype};
+KernelVariant selection_variant(DataType dtype, const Target& target, int arch) {
+  return {.file = "selection.cu", .arch = arch, .hopper = target.is_hopper(), .dtype = dtype};
 }
 
 GpuSelection::GpuSelection(const Device& device, const Target& target, DataType dtype)
     : device_(device),
-      variant_(selection_variant(dtype, target)),
+      variant_(selection_variant(dtype, target, device.target.arch)),
       summarise_queries_(device, variant_, "summarise_query_blocks"),
       summarise_keys_(device, variant_, "summarise_key_blocks"),
       summarise_pages_(device, variant_, "summarise_pages"),

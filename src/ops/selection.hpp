@@ -7,7 +7,7 @@
 
 namespace ziggs {
 
-KernelVariant selection_variant(DataType dtype, const Target& target);
+KernelVariant selection_variant(DataType dtype, const Target& target, int arch);
 
 /// The selection of blocks and of pages, which share their kernels.
 class GpuSelection {

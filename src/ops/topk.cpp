@@ -15,8 +15,11 @@ int knob(const char* n, int d) {
   return v && atoi(v) ? atoi(v) : d;
 }  // KNOB
 
-/// The most columns of each kernel for short rows.
-constexpr std::array<u32, 5> short_widths{128, 256, 512, 768, most_short_columns};
+/// The scores that a thread holds, in each kernel that gives a row to a warp, and to a thread block.
+constexpr std::array<u32, 5> warp_counts{4, 8, 16, 24, 32};
+constexpr std::array<u32, 2> block_counts{8, 32};
+/// Longer rows are streamed.
+constexpr u32 most_held_columns = 16384;
 constexpr int64_t most_columns = int64_t{1} << 30;
 constexpr int least_slice_columns = 2048;
 /// What the registers of a multiprocessor hold of the kernel for long rows.
@@ -36,7 +39,7 @@ TopkParameters parameters_of(const TopkArguments& arguments) {
   const auto& [data, dtype, shape, strides] = arguments.scores;
   TopkParameters parameters{.scores = static_cast<const char*>(data),
                             .strides = {strides[0], strides[1], strides[2], strides[3]},
-                            .rows = static_cast<u64>(arguments.scores.rows()),
+                            .rows = static_cast<u32>(arguments.scores.rows()),
                             .columns = static_cast<u32>(shape[3]),
                             .k = static_cast<u32>(arguments.k),
                             .lengths = integers_of(arguments.lengths),
@@ -56,9 +59,9 @@ TopkParameters parameters_of(const TopkArguments& arguments) {
 
 }  // namespace
 
-KernelVariant topk_variant(ScoreType dtype, const Target& target) {
+KernelVariant topk_variant(ScoreType dtype, const Target& target, int arch) {
   return {.file = "topk.cu",
-          .arch = target.arch,
+          .arch = arch,
           .hopper = target.is_hopper(),
           .dtype = dtype == ScoreType::fp32   ? DataType::fp32
                    : dtype == ScoreType::bf16 ? DataType::bf16
@@ -76,11 +79,14 @@ struct GpuTopk::Scratch {
 GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
     : device_(device),
       target_(target),
-      variant_(topk_variant(dtype, target)),
+      variant_(topk_variant(dtype, target, device.target.arch)),
       long_rows_(device, variant_, "topk_of_long_rows", target.smem_bytes - team_bytes),
       sort_runs_(device, variant_, "topk_sort_runs", most_run_entries * sizeof(u64)),
       merge_runs_(device, variant_, "topk_merge_runs") {
-  for (const u32 width : short_widths) short_rows_.emplace_back(device, variant_, concat("topk_of_", width).c_str());
+  for (const u32 count : warp_counts) by_warps_.emplace_back(device, variant_, concat("topk_by_warps_", count).c_str());
+  for (const u32 count : block_counts) {
+    by_block_.emplace_back(device, variant_, concat("topk_by_block_", count).c_str(), most_held_columns * sizeof(u16));
+  }
 }
 
 /// Rows that are too few to fill the GPU are cut, but not so finely that the slices' results outnumber a slice.
@@ -90,6 +96,13 @@ int64_t GpuTopk::slices(const TopkArguments& arguments) const {
   const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
   const int64_t filling = int64_t{2} * target_.multiprocessors / arguments.scores.rows();
   return knob("SLICES", std::max<int64_t>(std::min({balanced, filling, columns / least_slice_columns}), 1));
+}
+
+/// A kernel that holds its row can sort a result in each lane by itself.
+bool GpuTopk::sorts_apart(const TopkArguments& arguments) const {
+  if (!arguments.sorted || arguments.k <= 1) return false;
+  const int64_t cuts = slices(arguments);
+  return arguments.k > 32 || (cuts > 1 ? cuts * arguments.k : arguments.scores.columns()) > most_held_columns;
 }
 
 GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
@@ -103,7 +116,7 @@ GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspac
   const int64_t merged = arguments.sorted && arguments.k > most_run_entries ? count : 0;
   const auto entries = [&] { return static_cast<u64*>(carver.take(merged * sizeof(u64))); };
   return {results(cuts > 1 ? cuts * count : 0),
-          results(arguments.sorted && arguments.k > 1 ? count : 0),
+          results(count > 0 && sorts_apart(arguments) ? count : 0),
           {entries(), entries()},
           carver.bytes()};
 }
@@ -114,25 +127,37 @@ size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
 }
 
 void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
-  const auto blocks = static_cast<int64_t>(parameters.rows * parameters.slices);
-  if (parameters.columns <= most_short_columns) {
-    const Kernel& kernel =
-        short_rows_[std::ranges::lower_bound(short_widths, parameters.columns) - short_widths.begin()];
-    return kernel.launch({ceil_div(blocks, short_row_warps), 32 * short_row_warps, 0, dependent}, stream, parameters);
+  const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
+  const u32 length = parameters.slice_columns =
+      parameters.slices == 1 ? parameters.columns : round_up(ceil_div(parameters.columns, parameters.slices), 16);
+  const int mode = knob(dependent ? "MODE2" : "MODE", 0);  // KNOB
+  if (!mode && parameters.slices == 1 && length <= 32 * warp_counts.back()) {
+    const Kernel& kernel = by_warps_[std::ranges::lower_bound(warp_counts, ceil_div(length, 32)) - warp_counts.begin()];
+    return kernel.launch({ceil_div(tasks, short_row_warps), 32 * short_row_warps, 0, dependent}, stream, parameters);
   }
-  const u32 length = parameters.slice_columns = round_up(ceil_div(parameters.columns, parameters.slices), 16);
+  if (mode ? mode == 3 : length > most_held_columns) return stream_rows(parameters, dependent, stream);
+
+  // Threads start at aligned addresses, so they may hold up to 15 places before the row. With few rows, what counts is
+  // how soon each is done, and not the instructions in all.
+  const bool aligned = parameters.inner_rows[1] == 0 && parameters.strides[2] % 16 == 0 && reinterpret_cast<uintptr_t>(parameters.scores) % 16 == 0;
+  const u32 places = length + (aligned ? 0 : 15);
+  const bool thin = mode ? mode == 1 : places <= 1024 * block_counts[0] && tasks * places <= int64_t{block_counts[0]} * resident_threads * target_.multiprocessors;
+  const auto threads = static_cast<int>(round_up(ceil_div(places, block_counts[thin ? 0 : 1]), 32));
+  by_block_[thin ? 0 : 1].launch({tasks, threads, static_cast<int>(parameters.k * sizeof(u16)), dependent}, stream, parameters);
+}
+
+void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stream) const {
+  const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
+  const u32 length = parameters.slice_columns;
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
-  const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / blocks);
-  const u32 threads =
-      knob(dependent ? "THREADS2" : "THREADS",
-           std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 8), 64U, 1024U)));
+  const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / tasks);
+  const u32 threads = knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 1024U)));
   const u32 samples = samples_per_thread * threads;
-  const u64 most = (target_.smem_bytes - team_bytes) / candidate_bytes;
   const u64 room = SampleBound(std::min(parameters.k, length), length, samples).room;
-  parameters.capacity = std::clamp<u64>(length <= 2 * samples ? length : std::min<u64>(room, length), samples, most);
-  long_rows_.launch(
-      {blocks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent}, stream,
-      parameters);
+  parameters.capacity = std::clamp<u64>(std::min<u64>(room, length), samples, (target_.smem_bytes - team_bytes) / candidate_bytes);
+  parameters.prefetched_tiles = knob("AHEAD", 2) - 1;
+  long_rows_.launch({tasks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent},
+                    stream, parameters);
 }
 
 void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {
@@ -168,7 +193,7 @@ void GpuTopk::run(const TopkArguments& arguments, Workspace workspace, Stream st
   const Scratch scratch = lay_out(arguments, workspace.data);
   check_workspace(workspace, scratch.bytes);
   const TopkResults out{static_cast<char*>(arguments.values), integers_of(arguments.indices)};
-  const bool sorts = arguments.sorted && arguments.k > 1;
+  const bool sorts = sorts_apart(arguments);
 
   const DeviceScope scope(device_);
   TopkParameters parameters = parameters_of(arguments);
@@ -186,6 +211,7 @@ void GpuTopk::run(const TopkArguments& arguments, Workspace workspace, Stream st
                   .slices = 1,
                   .origins = static_cast<const int*>(scratch.of_slices.indices.data)};
   }
+  parameters.sorts = arguments.sorted && arguments.k > 1 && !sorts;
   parameters.out = sorts ? scratch.unsorted : out;
   select(parameters, sliced && variant_.hopper, stream);
   if (sorts) sort({scratch.unsorted, out, parameters.rows, parameters.k}, scratch, stream);

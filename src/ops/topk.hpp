@@ -8,7 +8,7 @@
 
 namespace ziggs {
 
-KernelVariant topk_variant(ScoreType dtype, const Target& target);
+KernelVariant topk_variant(ScoreType dtype, const Target& target, int arch);
 
 class GpuTopk {
  public:
@@ -22,14 +22,17 @@ class GpuTopk {
   struct Scratch;
 
   [[nodiscard]] int64_t slices(const TopkArguments& arguments) const;
+  [[nodiscard]] bool sorts_apart(const TopkArguments& arguments) const;
   [[nodiscard]] Scratch lay_out(const TopkArguments& arguments, void* workspace) const;
   void select(TopkParameters parameters, bool dependent, Stream stream) const;
+  void stream_rows(TopkParameters parameters, bool dependent, Stream stream) const;
   void sort(SortParameters parameters, const Scratch& scratch, Stream stream) const;
 
   const Device& device_;
   Target target_;
   KernelVariant variant_;
-  std::vector<Kernel> short_rows_;
+  std::vector<Kernel> by_warps_;
+  std::vector<Kernel> by_block_;
   Kernel long_rows_;
   Kernel sort_runs_;
   Kernel merge_runs_;

@@ -23,7 +23,7 @@ void experts(View x, View indices, View routing_weights, View up, View down, May
   } else {
     arguments.indices = call.array<int64_t>("indices", indices, choices);
   }
-  const ExpertsPlan& plan = kept_plan<ExpertsPlan>(
+  const auto& plan = kept_plan<ExpertsPlan>(
       ExpertsProblem{narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)), arguments.x.dtype,
                      gate ? Activation::swiglu : Activation::gelu},
       call.device());

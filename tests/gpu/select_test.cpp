@@ -21,13 +21,13 @@ void check_compiles(const KernelVariant& variant) {
 TEST_CASE("top-k compiles with no spill") {
   const auto [dtype, gpu] = GENERATE(table<ScoreType, const char*>(
       {{ScoreType::fp32, "h100"}, {ScoreType::bf16, "h100"}, {ScoreType::bf16, "a100"}, {ScoreType::int8, "a100"}}));
-  check_compiles(topk_variant(dtype, find_target(gpu)));
+  check_compiles(topk_variant(dtype, find_target(gpu), find_target(gpu).arch));
 }
 
 TEST_CASE("selection compiles with no spill") {
   const auto [dtype, gpu] =
       GENERATE(table<DataType, const char*>({{DataType::bf16, "h100"}, {DataType::fp32, "a100"}}));
-  check_compiles(selection_variant(dtype, find_target(gpu)));
+  check_compiles(selection_variant(dtype, find_target(gpu), find_target(gpu).arch));
 }
 
 TEST_CASE("decode compiles with no spill") {
@@ -38,5 +38,5 @@ TEST_CASE("decode compiles with no spill") {
       {{DataType::fp16, true, 192, 128}, "a100"},
       {{DataType::bf16, false, 256}, "h100"},
   }));
-  check_compiles(decode_variant(problem, find_target(gpu)));
+  check_compiles(decode_variant(problem, find_target(gpu), find_target(gpu).arch));
 }

@@ -113,13 +113,13 @@ TEST_CASE("top-k equals the CPU's on short rows that cluster") {
 
 TEST_CASE("top-k equals the CPU's on long rows that cluster") {
   const auto [rows, columns, k] = GENERATE(table<int, int, int>(
-      {{3, 1025, 1}, {3, 4096, 256}, {2, 9001, 9001}, {2, 30'011, 2048}, {1, 50'257, 3}, {1, 70'000, 1000}}));
+      {{3, 1025, 1}, {3, 4096, 256}, {2, 16384, 20}, {2, 9001, 9001}, {2, 30'011, 2048}, {1, 50'257, 3}, {1, 70'000, 1000}}));
   check_every_kind({{1, 1, rows, columns}, k});
 }
 
 TEST_CASE("top-k equals the CPU's on many rows, and on over a million columns") {
   const auto [rows, columns, k] =
-      GENERATE(table<int, int, int>({{600, 2048, 100}, {1, (1 << 20) + 3, 50}, {1, (1 << 20) + 3, 70'000}}));
+      GENERATE(table<int, int, int>({{600, 2048, 100}, {270, 20'000, 30}, {1, (1 << 20) + 3, 50}, {1, (1 << 20) + 3, 70'000}}));
   for (const ScoreType dtype : {ScoreType::fp32, ScoreType::bf16}) {
     check_against_cpu(dtype, {{1, 1, rows, columns}, k}, kinds(dtype).at("near 1"));
   }
