@@ -6,7 +6,7 @@
 namespace ziggs {
 namespace {
 
-extern __shared__ float4 query_tile[];
+extern __shared__ float4 selection_memory[];
 
 /// Calls `visit(summary, first dim)` for this thread's chunks.
 template <class Visit>
@@ -50,18 +50,18 @@ ZIGGS_SELECTION(round_summaries, 256) {
 
 ZIGGS_SELECTION(score_blocks, 32 * scoring_warps) {
   ptx::follow_prior_launch();
-  score_tile<float, scored_block_rows, false>(parameters, &query_tile->x);
+  score_tile<float, scored_block_rows, false>(parameters, &selection_memory->x);
 }
 
 ZIGGS_SELECTION(score_pages, 32 * scoring_warps) {
   ptx::follow_prior_launch();
-  score_tile<ptx::Element, scored_page_rows, true>(parameters, &query_tile->x);
+  score_tile<ptx::Element, scored_page_rows, true>(parameters, &selection_memory->x);
 }
 
 ZIGGS_SELECTION(choose_blocks, 1024) {
   __shared__ Team::Shared shared;
   ptx::follow_prior_launch();
-  Chooser(parameters, shared).run();
+  Chooser(parameters, shared, reinterpret_cast<u32*>(selection_memory)).run();
 }
 
 }  // namespace ziggs

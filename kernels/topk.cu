@@ -42,9 +42,9 @@ ZIGGS_TOPK(topk_of_long_rows, TopkParameters, 1024, 1) {
   LongRow(parameters, shared, reinterpret_cast<u32*>(topk_memory)).run();
 }
 
-ZIGGS_TOPK(topk_sort_runs, SortParameters, 1024) {
+ZIGGS_TOPK(topk_sort_runs, SortParameters, most_run_entries / thread_entries) {
   ptx::wait_for_prior_launch();
-  sort_runs(parameters, topk_memory);
+  sort_runs(parameters, reinterpret_cast<RunEntry*>(topk_memory));
 }
 
 ZIGGS_TOPK(topk_merge_runs, SortParameters, 256) { merge_runs(parameters); }

@@ -1,6 +1,6 @@
 // A thread block turns the scores of one block row into its selection, by the rules of src/select/selector.cpp.
 //
-// Each visible block has a *standing* in the workspace: 0 if it cannot be kept, the highest if it is forced, and
+// Each visible block has a *standing*: 0 if it cannot be kept, the highest if it is forced, and
 // otherwise one more than its score's key. The selection is then a top-k of the standings.
 #pragma once
 
@@ -13,7 +13,7 @@ namespace ziggs {
 
 class Chooser {
  public:
-  __forceinline__ Chooser(const SelectionParameters& parameters, Team::Shared& shared)
+  __forceinline__ Chooser(const SelectionParameters& parameters, Team::Shared& shared, u32* shared_standings)
       : parameters_(parameters),
         team_(shared),
         line_(u64{blockIdx.x} * parameters.sharing_heads),
@@ -23,7 +23,8 @@ class Chooser {
         visible_(reach_.visible),
         scored_(reach_.scored),
         forced_(reach_.forced()),
-        standings_(parameters.standings + u64{blockIdx.x} * parameters.columns),
+        standings_(parameters.shares_standings() ? shared_standings
+                                                 : parameters.standings + u64{blockIdx.x} * parameters.columns),
         scores_(parameters.scores + line_ * parameters.columns) {}
 
   __forceinline__ void run() {

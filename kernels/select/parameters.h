@@ -58,13 +58,14 @@ constexpr u32 rough_root(u32 value) {
 
 /// How a sample of a row bounds its k highest scores from below.
 struct SampleBound {
-  u32 rank;   // Of the sample whose score is the bound. Fewer than k reach it about once in 100,000 rows.
-  u32 slack;  // By which the rank may be passed.
+  u32 rank;      // Of the sample whose score is the bound. Fewer than k reach it about once in 100,000 rows.
+  u32 slack;     // By which the rank may be passed.
   u64 expected;  // About so many scores reach the bound.
   u64 room;      // More than this reach it as rarely, unless many are equal.
 
   constexpr SampleBound(u32 k, u32 length, u32 samples) {
-    const auto share = static_cast<u32>(static_cast<float>(k) / static_cast<float>(length) * static_cast<float>(samples));
+    const auto share =
+        static_cast<u32>(static_cast<float>(k) / static_cast<float>(length) * static_cast<float>(samples));
     rank = share + 4 * rough_root(share) + 4;
     slack = rank / 16 + 1;
     expected = u64{rank} * (length / samples);
@@ -74,6 +75,8 @@ struct SampleBound {
 
 /// Sorting works on runs of a power of two of entries, which are then merged in pairs.
 constexpr u32 most_run_entries = 4096;
+constexpr u32 thread_entries = 8;
+constexpr int sort_smem_bytes(u32 threads) { return static_cast<int>(sizeof(u64) * (thread_entries + 1) * threads); }
 
 struct SortParameters {
   TopkResults in;  // In the order of their indices.
@@ -81,9 +84,8 @@ struct SortParameters {
   u64 rows;
   u32 k;
   u32 run_log2;
-  u32 tile_entries;  // That a thread block sorts at once.
-  const u64* from;   // [rows, k], in sorted runs.
-  u64* to;           // Null in the last launch, which writes `out`.
+  const u64* from;  // [rows, k], in sorted runs.
+  u64* to;          // Null in the last launch, which writes `out`.
 };
 
 }  // namespace ziggs

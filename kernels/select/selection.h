@@ -15,6 +15,7 @@ constexpr int scoring_warps = 4;
 constexpr u32 scored_columns = 32 * scoring_warps;
 constexpr u32 scored_block_rows = 16;
 constexpr u32 scored_page_rows = 4;
+constexpr u32 most_shared_standings = 8192;
 
 struct TokenSource {
   const char* data;
@@ -55,6 +56,8 @@ struct SelectionParameters {
   u32 selection_width;
 
   constexpr bool paged() const { return requests.count != 0; }
+  /// Whether a row's standings fit in shared memory.
+  constexpr bool shares_standings() const { return columns <= most_shared_standings; }
   constexpr u32 chunks() const { return (dim + summary_chunk - 1) / summary_chunk; }
   constexpr u32 width() const { return parts * chunks() * summary_chunk; }
   constexpr u64 planes() const { return u64{items} * kv_heads; }

@@ -39,7 +39,8 @@ size_t carve(SelectionParameters& parameters, void* workspace) {
     parameters.key_summaries = floats(parameters.planes() * parameters.columns * parameters.width());
   parameters.scores = floats(lines * parameters.columns);
   parameters.rough_scores = floats(parameters.shortlist != 0 ? lines * parameters.columns : 0);
-  parameters.standings = static_cast<u32*>(carver.take(parameters.selections() * parameters.columns * sizeof(u32)));
+  const u64 standings = parameters.shares_standings() ? 0 : parameters.selections() * parameters.columns;
+  parameters.standings = static_cast<u32*>(carver.take(standings * sizeof(u32)));
   parameters.log_sums = floats(2 * lines);
   return carver.bytes();
 }
@@ -64,7 +65,7 @@ GpuSelection::GpuSelection(const Device& device, const Target& target, DataType 
       round_(device, variant_, "round_summaries"),
       score_blocks_(device, variant_, "score_blocks", most_tile_bytes),
       score_pages_(device, variant_, "score_pages", most_tile_bytes),
-      choose_(device, variant_, "choose_blocks") {}
+      choose_(device, variant_, "choose_blocks", most_shared_standings * sizeof(u32)) {}
 
 SelectionParameters GpuSelection::describe(const SelectionArguments& arguments, const SelectionOptions& options) const {
   const auto& [q, k, kept] = arguments;
@@ -155,8 +156,10 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   const u64 filling = u64{1024} * device_.target.multiprocessors / parameters.selections();
   const u64 threads =
       knob("CHOOSE", std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns / 2), 32, 1024)));
-  choose_.launch({static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), 0, variant_.hopper}, stream,
-                 parameters);
+  const int smem_bytes = parameters.shares_standings() ? static_cast<int>(parameters.columns * sizeof(u32)) : 0;
+  choose_.launch(
+      {static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), smem_bytes, variant_.hopper}, stream,
+      parameters);
 }
 
 void GpuSelection::summarise(const PageSummaryArguments& arguments, Stream stream) const {

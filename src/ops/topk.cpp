@@ -81,7 +81,7 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
       target_(target),
       variant_(topk_variant(dtype, target, device.target.arch)),
       long_rows_(device, variant_, "topk_of_long_rows", target.smem_bytes - team_bytes),
-      sort_runs_(device, variant_, "topk_sort_runs", most_run_entries * sizeof(u64)),
+      sort_runs_(device, variant_, "topk_sort_runs", sort_smem_bytes(most_run_entries / thread_entries)),
       merge_runs_(device, variant_, "topk_merge_runs") {
   for (const u32 count : warp_counts) by_warps_.emplace_back(device, variant_, concat("topk_by_warps_", count).c_str());
   for (const u32 count : block_counts) {
@@ -139,11 +139,15 @@ void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) c
 
   // Threads start at aligned addresses, so they may hold up to 15 places before the row. With few rows, what counts is
   // how soon each is done, and not the instructions in all.
-  const bool aligned = parameters.inner_rows[1] == 0 && parameters.strides[2] % 16 == 0 && reinterpret_cast<uintptr_t>(parameters.scores) % 16 == 0;
+  const bool aligned = parameters.inner_rows[1] == 0 && parameters.strides[2] % 16 == 0 &&
+                       reinterpret_cast<uintptr_t>(parameters.scores) % 16 == 0;
   const u32 places = length + (aligned ? 0 : 15);
-  const bool thin = mode ? mode == 1 : places <= 1024 * block_counts[0] && tasks * places <= int64_t{block_counts[0]} * resident_threads * target_.multiprocessors;
+  const bool thin = mode ? mode == 1
+                         : places <= 1024 * block_counts[0] &&
+                               tasks * places <= int64_t{block_counts[0]} * resident_threads * target_.multiprocessors;
   const auto threads = static_cast<int>(round_up(ceil_div(places, block_counts[thin ? 0 : 1]), 32));
-  by_block_[thin ? 0 : 1].launch({tasks, threads, static_cast<int>(parameters.k * sizeof(u16)), dependent}, stream, parameters);
+  by_block_[thin ? 0 : 1].launch({tasks, threads, static_cast<int>(parameters.k * sizeof(u16)), dependent}, stream,
+                                 parameters);
 }
 
 void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stream) const {
@@ -151,28 +155,30 @@ void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stre
   const u32 length = parameters.slice_columns;
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / tasks);
-  const u32 threads = knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 1024U)));
+  const u32 threads =
+      knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 1024U)));
   const u32 samples = samples_per_thread * threads;
   const u64 room = SampleBound(std::min(parameters.k, length), length, samples).room;
-  parameters.capacity = std::clamp<u64>(std::min<u64>(room, length), samples, (target_.smem_bytes - team_bytes) / candidate_bytes);
+  parameters.capacity =
+      std::clamp<u64>(std::min<u64>(room, length), samples, (target_.smem_bytes - team_bytes) / candidate_bytes);
   parameters.prefetched_tiles = knob("AHEAD", 2) - 1;
-  long_rows_.launch({tasks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent},
-                    stream, parameters);
+  long_rows_.launch(
+      {tasks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent}, stream,
+      parameters);
 }
 
 void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {
-  const u32 run = std::min(std::bit_ceil(parameters.k), most_run_entries);
+  const u32 run = std::clamp(std::bit_ceil(parameters.k), thread_entries, most_run_entries);
   const auto next_runs = [&] {
     return u64{1} << parameters.run_log2 >= parameters.k ? nullptr : scratch.runs[parameters.run_log2 % 2];
   };
   parameters.run_log2 = std::countr_zero(run);
-  parameters.tile_entries = std::max(run, 512U);
   parameters.to = next_runs();
+  const u32 threads = std::max(run / thread_entries, 64U);
+  const u64 blocks = ceil_div(parameters.rows * round_up(parameters.k, run), u64{threads} * thread_entries);
   sort_runs_.launch(
-      {static_cast<int64_t>(ceil_div(parameters.rows * round_up(parameters.k, run), parameters.tile_entries)),
-       static_cast<int>(parameters.tile_entries / 4), static_cast<int>(parameters.tile_entries * sizeof(u64)),
-       variant_.hopper},
-      stream, parameters);
+      {static_cast<int64_t>(blocks), static_cast<int>(threads), sort_smem_bytes(threads), variant_.hopper}, stream,
+      parameters);
   while (parameters.to != nullptr) {
     SortParameters merge = parameters;
     ++parameters.run_log2;

@@ -116,13 +116,15 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
 }
 
 TEST_CASE("selection of blocks equals the CPU's") {
+  const auto [queries, keys, dim] = GENERATE(table<int, int, int>({{700, 700, 40}, {9, 42'000, 3}}));
   const Target target = GENERATE(as<Target>(), open_device().target, find_target("a10"));
-  const SelectionOptions options = GENERATE(
+  SelectionOptions options = GENERATE(
       SelectionOptions{.block = 8, .top_k = 9, .causal = true},
       SelectionOptions{.block = 5, .score = BlockScore::min_max, .mass = 0.3, .share_heads = true, .shortlist = 50});
-  CAPTURE(target.name, options.block);
-  const HostTensor q = normal({2, 4, 700, 40}, 1);
-  const HostTensor k = normal({2, 2, 700, 40}, 2);
+  options.query_offset = keys - queries;
+  CAPTURE(target.name, keys, options.block);
+  const HostTensor q = normal({2, 4, queries, dim}, 1);
+  const HostTensor k = normal({2, 2, keys, dim}, 2);
   const Axes shape = selection_shape(q.view.shape, k.view.shape, options);
   std::vector<uint8_t> wanted(shape[0] * shape[1] * shape[2] * shape[3]);
   select_blocks_on_cpu({q.view, k.view, reinterpret_cast<bool*>(wanted.data())}, options);
