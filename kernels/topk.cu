@@ -5,41 +5,54 @@
 
 namespace ziggs {
 
-extern __shared__ u64 topk_memory[];
+extern __shared__ __align__(16) char topk_memory[];
 
-template <int count>
-__forceinline__ void topk_by_warps(const TopkParameters& parameters) {
-  __shared__ u16 lists[short_row_warps][32 * count];
-  const u32 warp = ptx::uniform(threadIdx.x / 32);
-  const u32 row = blockIdx.x * short_row_warps + warp;
+/// Shared memory has a run for each thread, and then a list of k columns for each group.
+template <int count, class Group>
+__forceinline__ void hold_row(const TopkParameters& parameters, u32 task, Group group, u32 number, u32 threads) {
+  const Stage<count> stage{static_cast<u32>(__cvta_generic_to_shared(topk_memory))};
+  u16* lists = reinterpret_cast<u16*>(topk_memory + threads * stage.run_bytes);
   ptx::follow_prior_launch();
-  if (row < parameters.rows) topk_of_held_row<count>(parameters, row, WarpGroup(), lists[warp]);
+  topk_of_held_row<count>(parameters, task, group, stage.from_run(number * Group::lanes),
+                          lists + number * parameters.k);
+}
+
+/// Groups past the last row repeat it, and so write the same results again.
+template <u32 lanes, int count>
+__forceinline__ void topk_by_lanes(const TopkParameters& parameters) {
+  const u32 number = lanes == 32 ? ptx::uniform(threadIdx.x / 32) : threadIdx.x / lanes;
+  const u32 row = min(blockIdx.x * (short_row_threads / lanes) + number, parameters.rows - 1);
+  hold_row<count>(parameters, row, LaneGroup<lanes>(), number, short_row_threads);
 }
 
 template <int count>
 __forceinline__ void topk_by_block(const TopkParameters& parameters) {
   __shared__ BlockGroup::Shared shared;
-  ptx::follow_prior_launch();
-  topk_of_held_row<count>(parameters, blockIdx.x, BlockGroup(shared), reinterpret_cast<u16*>(topk_memory));
+  hold_row<count>(parameters, blockIdx.x, BlockGroup(shared), 0, blockDim.x);
 }
 
 #define ZIGGS_TOPK(name, Parameters, ...) \
   extern "C" __global__ __launch_bounds__(__VA_ARGS__) void name(const __grid_constant__ Parameters parameters)
 
-// A name ends in the number of scores that a thread holds.
-ZIGGS_TOPK(topk_by_warps_4, TopkParameters, 32 * short_row_warps) { topk_by_warps<4>(parameters); }
-ZIGGS_TOPK(topk_by_warps_8, TopkParameters, 32 * short_row_warps) { topk_by_warps<8>(parameters); }
-ZIGGS_TOPK(topk_by_warps_16, TopkParameters, 32 * short_row_warps) { topk_by_warps<16>(parameters); }
-ZIGGS_TOPK(topk_by_warps_24, TopkParameters, 32 * short_row_warps) { topk_by_warps<24>(parameters); }
-ZIGGS_TOPK(topk_by_warps_32, TopkParameters, 32 * short_row_warps) { topk_by_warps<32>(parameters); }
+// A name gives the threads of a row, and the scores that each holds.
+ZIGGS_TOPK(topk_by_8_8, TopkParameters, short_row_threads) { topk_by_lanes<8, 8>(parameters); }
+ZIGGS_TOPK(topk_by_8_16, TopkParameters, short_row_threads) { topk_by_lanes<8, 16>(parameters); }
+ZIGGS_TOPK(topk_by_16_8, TopkParameters, short_row_threads) { topk_by_lanes<16, 8>(parameters); }
+ZIGGS_TOPK(topk_by_16_16, TopkParameters, short_row_threads) { topk_by_lanes<16, 16>(parameters); }
+ZIGGS_TOPK(topk_by_32_8, TopkParameters, short_row_threads) { topk_by_lanes<32, 8>(parameters); }
+ZIGGS_TOPK(topk_by_16_32, TopkParameters, short_row_threads) { topk_by_lanes<16, 32>(parameters); }
+ZIGGS_TOPK(topk_by_32_16, TopkParameters, short_row_threads) { topk_by_lanes<32, 16>(parameters); }
+ZIGGS_TOPK(topk_by_32_24, TopkParameters, short_row_threads) { topk_by_lanes<32, 24>(parameters); }
+ZIGGS_TOPK(topk_by_32_32, TopkParameters, short_row_threads) { topk_by_lanes<32, 32>(parameters); }
 ZIGGS_TOPK(topk_by_block_8, TopkParameters, 1024, 1) { topk_by_block<8>(parameters); }
+ZIGGS_TOPK(topk_by_block_16, TopkParameters, 1024, 1) { topk_by_block<16>(parameters); }
 ZIGGS_TOPK(topk_by_block_32, TopkParameters, 1024, 1) { topk_by_block<32>(parameters); }
 
 ZIGGS_TOPK(topk_of_long_rows, TopkParameters, 1024, 1) {
   __shared__ Team::Shared shared;
   static_assert(sizeof shared <= team_bytes);
   ptx::follow_prior_launch();
-  LongRow(parameters, shared, reinterpret_cast<u32*>(topk_memory)).run();
+  LongRow(parameters, shared, topk_memory).run();
 }
 
 ZIGGS_TOPK(topk_sort_runs, SortParameters, most_run_entries / thread_entries) {

@@ -54,6 +54,12 @@ __forceinline__ u32 select(bool condition, u32 if_true, u32 if_false) {
   return result;
 }
 
+__forceinline__ u32 highest_bit(u32 bits) {
+  u32 position;
+  asm("bfind.u32 %0, %1;" : "=r"(position) : "r"(bits));
+  return position;
+}
+
 /// Transposes 4 x 4 words among four neighbouring lanes. From the tensor cores' layout, that leaves each lane with
 /// eight neighbouring columns, so a quad can write 64 bytes of a row at once.
 __forceinline__ uint4 transpose_quad(u32 (&words)[4], u32 own_lane) {
@@ -86,14 +92,14 @@ __forceinline__ float warp_maximum(float value) {
   return value;
 }
 
-/// The sum over this lane and those before it, for the first so many lanes.
+/// The sum over this lane and those before it, within each group of so many lanes.
 template <int lanes = 32>
 __forceinline__ u32 sum_through_lane(u32 value) {
 #pragma unroll
   for (int distance = 1; distance < lanes; distance *= 2) {
-    asm volatile("{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, 0, 0xffffffff; @p add.u32 %0, %0, v;}"
+    asm volatile("{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, %2, 0xffffffff; @p add.u32 %0, %0, v;}"
                  : "+r"(value)
-                 : "r"(distance));
+                 : "r"(distance), "n"((32 - lanes) << 8));
   }
   return value;
 }

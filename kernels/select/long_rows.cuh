@@ -5,20 +5,20 @@
 // more than the list holds, the same search runs on the row itself. So the sample decides the time, never the result.
 #pragma once
 
-#include "kernels/ptx/memory.cuh"
-#include "kernels/select/scores.cuh"
+#include "kernels/select/runs.cuh"
 #include "kernels/select/team.cuh"
 
 namespace ziggs {
 
 class LongRow {
  public:
-  __forceinline__ LongRow(const TopkParameters& parameters, Team::Shared& shared, u32* list)
+  __forceinline__ LongRow(const TopkParameters& parameters, Team::Shared& shared, char* memory)
       : parameters_(parameters),
         team_(shared),
         slice_(parameters, blockIdx.x, true),
-        keys_(list),
-        columns_(list + parameters.capacity) {}
+        stages_{static_cast<u32>(__cvta_generic_to_shared(memory))},
+        keys_(reinterpret_cast<u32*>(memory + parameters.stages * blockDim.x * LongStage::run_bytes)),
+        columns_(keys_ + parameters.capacity) {}
 
   __forceinline__ void run() {
     const ScoreRow& row = slice_.row;
@@ -35,18 +35,20 @@ class LongRow {
       team_.for_each_taken(team_.narrow(cut, count, key), count, key, [&](u32 at, u32 index, u32 own) {
         const u32 column = columns_[index];
         // These two keys stand for several patterns of bits.
-        slice_.store(at, own == Keys::zero || own == Keys::nan ? row.bits(column) : Keys::bits(own), slice_.index_of(column));
+        slice_.store(at, own == Keys::zero || own == Keys::nan ? row.bits(column) : Keys::bits(own),
+                     slice_.index_of(column));
       });
     } else {
       const auto key = [&](u32 column) { return row.key(column); };
-      team_.for_each_taken(team_.narrow({0, Keys::nan, k}, row.length, key), row.length, key,
-                           [&](u32 at, u32 column, u32) { slice_.store(at, row.bits(column), slice_.index_of(column)); });
+      team_.for_each_taken(
+          team_.narrow({0, Keys::nan, k}, row.length, key), row.length, key,
+          [&](u32 at, u32 column, u32) { slice_.store(at, row.bits(column), slice_.index_of(column)); });
     }
   }
 
  private:
-  static constexpr int run_scores = 16 * word_scores;
-  using LongRun = Run<run_scores>;
+  static constexpr int run_scores = streamed_run_bytes / element_bytes;
+  using LongStage = Stage<run_scores>;
 
   /// One score from a scattered place in each equal part of the row, so that no period in the scores misleads.
   __forceinline__ void take_samples(u32 (&bits)[samples_per_thread]) const {
@@ -59,11 +61,12 @@ class LongRow {
   }
 
   /// A thread reads back only its own samples, so that needs no barrier.
-  __forceinline__ u32 sampled_bound(const SampleBound& bound, const u32 (&bits)[samples_per_thread]) {
+  __forceinline__ u32 sampled_bound(u32 rank, const u32 (&bits)[samples_per_thread]) {
 #pragma unroll
-    for (u32 turn = 0; turn < samples_per_thread; ++turn) keys_[turn * blockDim.x + threadIdx.x] = Keys::key(bits[turn]);
+    for (u32 turn = 0; turn < samples_per_thread; ++turn)
+      keys_[turn * blockDim.x + threadIdx.x] = Keys::key(bits[turn]);
     const auto key = [&](u32 index) { return keys_[index]; };
-    const Cut cut = team_.narrow({0, Keys::nan, bound.rank}, samples_per_thread * blockDim.x, key, bound.slack);
+    const Cut cut = team_.narrow({0, Keys::nan, rank}, samples_per_thread * blockDim.x, key, rank_slack(rank));
     return min(cut.low, Keys::nan - 1);
   }
 
@@ -73,38 +76,54 @@ class LongRow {
   }
 
   /// Returns how many there are, or 0 or more than the capacity if it gives up. Sets the cut's low end to their bound.
-  /// In the place of its key, each has the word that held it.
+  /// In the place of its key, each has its bits.
   __forceinline__ u32 list_candidates(Cut& cut) {
     const ScoreRow& row = slice_.row;
     const u32 samples = samples_per_thread * blockDim.x;
-    const SampleBound bound(cut.wanted, row.length, samples);
-    if (row.length <= samples || bound.rank >= samples || bound.expected > parameters_.capacity) return 0;
+    // In a shorter row, k is a larger share.
+    const u32 rank = __float2uint_rn(__fdividef(parameters_.slice_columns, row.length) * parameters_.sample_rank);
+    if (row.length <= samples || rank >= samples) return 0;
 
+    // Runs start at aligned addresses, so the first may start before the row.
+    const u32 skew = row.stride == 1 ? reinterpret_cast<u64>(row.data) % 16 / score_bytes : 0;
     const u32 tile = blockDim.x * run_scores;
-    const u32 end = row.length + row.skew();
-    u32 first = threadIdx.x * run_scores - row.skew();
+    const u32 end = row.length + skew;
+    u32 first = threadIdx.x * run_scores - skew;
+    u32 turn = 0;
+    const auto fill = [&](u32 column) {
+      stages_.from_run(turn + Team::warp() * 32).fill<32>(row, column - Team::lane() * run_scores);
+    };
     u32 sampled[samples_per_thread];
     take_samples(sampled);
-    LongRun next;
-    next.load(row, first);
+    fill(first);
 #pragma unroll 1
     for (u32 ahead = 1; ahead <= parameters_.prefetched_tiles; ++ahead) prefetch(first + ahead * tile);
-    cut.low = sampled_bound(bound, sampled);
+    cut.low = sampled_bound(rank, sampled);
 
     u32 count = 0;
-    for (u32 done = 0; done < end; done += tile, first += tile) {
-      const LongRun run = next;
-      if (done + tile < end) next.load(row, first + tile);
+    for (u32 done = tile;; done += tile, first += tile) {
+      LongStage::wait();
+      const LongStage own = stages_.from_run(turn + threadIdx.x);
+      turn ^= (parameters_.stages - 1) * blockDim.x;
+      if (parameters_.stages == 2 && done < end) fill(first + tile);
       if (parameters_.prefetched_tiles != 0) prefetch(first + (parameters_.prefetched_tiles + 1) * tile);
-      const u32 inside = LongRun::mask_before(row.length, first) & ~LongRun::mask_before(0, first);
-      const u32 mask = run.mask_from(bound_of(cut.low)) & inside;
+      const auto before = [&](u32 column) {
+        return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0));
+      };
+      const u32 mask = Run<run_scores>(own).mask_from(bound_of(cut.low)) & before(row.length) & ~before(0);
       const Tally tally = team_.tally(__popc(mask));
-      const u32 position = count + tally.before;
+      u32 next = count + tally.before + __popc(mask);
       count += tally.all;
       if (count > parameters_.capacity) break;
-      run.list_words(keys_ + position, mask);
-      list_columns(columns_ + position, mask, first);
+      for_each_bit_downwards(mask, [&](u32 position) {
+        columns_[--next] = first + position;
+        keys_[next] = own.own_bits(position);
+      });
+      if (done >= end) break;
+      __syncwarp();
+      if (parameters_.stages == 1) fill(first + tile);
     }
+    LongStage::wait();
     return count;
   }
 
@@ -114,8 +133,7 @@ class LongRow {
     u32 highest = 0;
 #pragma unroll 2
     for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
-      const u32 half = (columns_[index] + slice_.row.skew()) % word_scores;
-      highest = max(highest, keys_[index] = Keys::key(keys_[index] >> 16 * half));
+      highest = max(highest, keys_[index] = Keys::key(keys_[index]));
     }
     return team_.highest(highest);
   }
@@ -123,6 +141,7 @@ class LongRow {
   const TopkParameters& parameters_;
   Team team_;
   Slice slice_;
+  LongStage stages_;
   u32* keys_;
   u32* columns_;
 };

@@ -39,39 +39,23 @@ struct TopkParameters {
   u32 slice_columns;
   const int* origins;  // If the scores are the results of slices, the index that each of them had. Otherwise null.
   u32 capacity;        // Of the list of candidates.
+  u32 sample_rank;     // Of the sample that bounds the candidates of a whole slice.
+  u32 stages;
   u32 prefetched_tiles;
-  bool sorts;  // Whether a kernel that holds its row sorts the results, which it can if k is at most 32.
+  bool sorts;  // Whether a kernel that holds its row sorts the results, which it can with a lane for each.
   TopkResults out;
 };
 
-constexpr int short_row_warps = 4;
+constexpr int short_row_threads = 128;
+/// With a gap that keeps neighbouring threads' runs in different banks.
+constexpr u32 staged_run_bytes(u32 scores, u32 element_bytes) { return scores * element_bytes | 16; }
+
+constexpr u32 streamed_run_bytes = 64;
 constexpr u32 samples_per_thread = 4;
-/// Enough for the shared memory that a long row's thread block has besides its list.
-constexpr int team_bytes = 4096;
-
-/// Whole numbers of standard deviations, without a root on the host that the device might round otherwise.
-constexpr u32 rough_root(u32 value) {
-  u32 root = 0;
-  for (u32 bit = 64; bit != 0; bit /= 2) root += (root + bit) * (root + bit) <= value ? bit : 0;
-  return root + 1;
-}
-
-/// How a sample of a row bounds its k highest scores from below.
-struct SampleBound {
-  u32 rank;      // Of the sample whose score is the bound. Fewer than k reach it about once in 100,000 rows.
-  u32 slack;     // By which the rank may be passed.
-  u64 expected;  // About so many scores reach the bound.
-  u64 room;      // More than this reach it as rarely, unless many are equal.
-
-  constexpr SampleBound(u32 k, u32 length, u32 samples) {
-    const auto share =
-        static_cast<u32>(static_cast<float>(k) / static_cast<float>(length) * static_cast<float>(samples));
-    rank = share + 4 * rough_root(share) + 4;
-    slack = rank / 16 + 1;
-    expected = u64{rank} * (length / samples);
-    room = u64{rank + slack + 5 * rough_root(rank)} * (length / samples + 1);
-  }
-};
+/// So many more samples than its rank may reach the bound.
+constexpr u32 rank_slack(u32 rank) { return rank / 16 + 1; }
+/// Enough for the variables that a kernel has in shared memory.
+constexpr int team_bytes = 2048;
 
 /// Sorting works on runs of a power of two of entries, which are then merged in pairs.
 constexpr u32 most_run_entries = 4096;

@@ -19,14 +19,15 @@ class Team : public BlockGroup {
  public:
   static constexpr u32 bins = 256;
 
-  /// Passes take turns with the histograms, and clear the next one, so each needs one barrier.
   struct alignas(16) Shared {
-    u32 histograms[3][bins];
+    u32 histogram[bins];  // From the highest bin down. It is all zeros between passes.
     BlockGroup::Shared of_warps;
+    Cut cut;
+    u32 excess;  // Of the keys within that cut, those that are not wanted.
   };
 
   __forceinline__ explicit Team(Shared& shared) : BlockGroup(shared.of_warps), shared_(shared) {
-    clear_histogram(0);
+    if (warp() == 0) clear_histogram();
     __syncthreads();
   }
 
@@ -36,25 +37,16 @@ class Team : public BlockGroup {
   __forceinline__ Cut narrow(Cut cut, u32 count, Key key, Weight weight, u32 slack = 0) {
     while (cut.span != 0) {
       const u32 shift = max(24 - __clz(static_cast<int>(cut.span)), 0);
-      u32* histogram = shared_.histograms[turn_];
-      turn_ = turn_ == 2 ? 0 : turn_ + 1;
-      clear_histogram(turn_);
-#pragma unroll 4
+#pragma unroll 2
       for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
         const u32 own = key(index);
-        if (cut.within(own)) atomicAdd(histogram + (bins - 1 - ((own - cut.low) >> shift)), weight(index));
+        if (cut.within(own)) atomicAdd(shared_.histogram + (bins - 1 - ((own - cut.low) >> shift)), weight(index));
       }
       __syncthreads();
-
-      const uint4 first = reinterpret_cast<const uint4*>(histogram)[2 * lane()];
-      const uint4 second = reinterpret_cast<const uint4*>(histogram)[2 * lane() + 1];
-      const u32 eight =
-          find_lane<32>(first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
-      const u32 bin = 8 * eight + find_lane<8>(histogram[8 * eight + lane() % 8], cut.wanted);
-      const u32 skipped = (bins - 1 - bin) << shift;
-      cut.low += skipped;
-      cut.span = min(cut.span - skipped, (1U << shift) - 1);
-      if (histogram[bin] - cut.wanted <= slack) break;
+      if (ptx::uniform(warp()) == 0) find_bin(cut, shift);
+      __syncthreads();
+      cut = shared_.cut;
+      if (shared_.excess <= slack) break;
     }
     return cut;
   }
@@ -108,15 +100,28 @@ class Team : public BlockGroup {
     return found;
   }
 
-  __forceinline__ void clear_histogram(u32 turn) {
-#pragma unroll 1
-    for (u32 index = threadIdx.x; index < bins / 4; index += blockDim.x) {
-      reinterpret_cast<uint4*>(shared_.histograms[turn])[index] = {};
+  /// One warp narrows the cut to the bin that holds its last wanted key.
+  __forceinline__ void find_bin(Cut cut, u32 shift) {
+    const u32* histogram = shared_.histogram;
+    const uint4 first = reinterpret_cast<const uint4*>(histogram)[2 * lane()];
+    const uint4 second = reinterpret_cast<const uint4*>(histogram)[2 * lane() + 1];
+    const u32 eight =
+        find_lane<32>(first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
+    const u32 bin = 8 * eight + find_lane<8>(histogram[8 * eight + lane() % 8], cut.wanted);
+    const u32 skipped = (bins - 1 - bin) << shift;
+    if (lane() == 0) {
+      shared_.cut = {cut.low + skipped, min(cut.span - skipped, (1U << shift) - 1), cut.wanted};
+      shared_.excess = histogram[bin] - cut.wanted;
     }
+    __syncwarp();
+    clear_histogram();
+  }
+
+  __forceinline__ void clear_histogram() {
+    reinterpret_cast<uint4*>(shared_.histogram)[lane()] = reinterpret_cast<uint4*>(shared_.histogram)[32 + lane()] = {};
   }
 
   Shared& shared_;
-  u32 turn_ = 0;
 };
 
 }  // namespace ziggs

@@ -15,11 +15,17 @@ int knob(const char* n, int d) {
   return v && atoi(v) ? atoi(v) : d;
 }  // KNOB
 
-/// The scores that a thread holds, in each kernel that gives a row to a warp, and to a thread block.
-constexpr std::array<u32, 5> warp_counts{4, 8, 16, 24, 32};
-constexpr std::array<u32, 2> block_counts{8, 32};
+struct LaneShape {
+  u32 lanes;  ///< Of a row.
+  u32 count;  ///< Of the scores that each holds.
+};
+
+constexpr std::array<LaneShape, 9> lane_shapes{
+    {{8, 8}, {8, 16}, {16, 8}, {16, 16}, {32, 8}, {32, 16}, {16, 32}, {32, 24}, {32, 32}}};
+/// The scores that a thread holds, in each kernel that gives a row to a thread block.
+constexpr std::array<u32, 3> block_counts{8, 16, 32};
 /// Longer rows are streamed.
-constexpr u32 most_held_columns = 16384;
+constexpr u32 most_held_bytes = 32768;
 constexpr int64_t most_columns = int64_t{1} << 30;
 constexpr int least_slice_columns = 2048;
 /// What the registers of a multiprocessor hold of the kernel for long rows.
@@ -83,10 +89,11 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
       long_rows_(device, variant_, "topk_of_long_rows", target.smem_bytes - team_bytes),
       sort_runs_(device, variant_, "topk_sort_runs", sort_smem_bytes(most_run_entries / thread_entries)),
       merge_runs_(device, variant_, "topk_merge_runs") {
-  for (const u32 count : warp_counts) by_warps_.emplace_back(device, variant_, concat("topk_by_warps_", count).c_str());
-  for (const u32 count : block_counts) {
-    by_block_.emplace_back(device, variant_, concat("topk_by_block_", count).c_str(), most_held_columns * sizeof(u16));
-  }
+  const auto load = [&](const auto& threads, u32 count) {
+    return Kernel(device, variant_, concat("topk_by_", threads, "_", count).c_str(), target.smem_bytes - team_bytes);
+  };
+  for (const auto [lanes, count] : lane_shapes) by_lanes_.push_back(load(lanes, count));
+  for (const u32 count : block_counts) by_block_.push_back(load("block", count));
 }
 
 /// Rows that are too few to fill the GPU are cut, but not so finely that the slices' results outnumber a slice.
@@ -102,7 +109,8 @@ int64_t GpuTopk::slices(const TopkArguments& arguments) const {
 bool GpuTopk::sorts_apart(const TopkArguments& arguments) const {
   if (!arguments.sorted || arguments.k <= 1) return false;
   const int64_t cuts = slices(arguments);
-  return arguments.k > 32 || (cuts > 1 ? cuts * arguments.k : arguments.scores.columns()) > most_held_columns;
+  return arguments.k > 32 ||
+         (cuts > 1 ? cuts * arguments.k : arguments.scores.columns()) > most_held_bytes / held_bytes();
 }
 
 GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
@@ -127,27 +135,35 @@ size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
 }
 
 void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
-  const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
-  const u32 length = parameters.slice_columns =
+  parameters.slice_columns =
       parameters.slices == 1 ? parameters.columns : round_up(ceil_div(parameters.columns, parameters.slices), 16);
   const int mode = knob(dependent ? "MODE2" : "MODE", 0);  // KNOB
-  if (!mode && parameters.slices == 1 && length <= 32 * warp_counts.back()) {
-    const Kernel& kernel = by_warps_[std::ranges::lower_bound(warp_counts, ceil_div(length, 32)) - warp_counts.begin()];
-    return kernel.launch({ceil_div(tasks, short_row_warps), 32 * short_row_warps, 0, dependent}, stream, parameters);
-  }
-  if (mode ? mode == 3 : length > most_held_columns) return stream_rows(parameters, dependent, stream);
+  if (mode ? mode == 4 : parameters.slice_columns > most_held_bytes / held_bytes())
+    return stream_rows(parameters, dependent, stream);
+  const auto* shape = std::ranges::find_if(lane_shapes, [&](const LaneShape& each) {
+    return parameters.columns <= each.lanes * each.count && (!parameters.sorts || parameters.k <= each.lanes);
+  });
+  if (mode || shape == lane_shapes.end()) return hold_rows(parameters, dependent, stream);
+  shape += knob("SKIP", 0);  // KNOB
+  const u32 rows = short_row_threads / shape->lanes;
+  const u32 bytes =
+      short_row_threads * staged_run_bytes(shape->count, held_bytes()) + rows * parameters.k * sizeof(u16);
+  by_lanes_[shape - lane_shapes.begin()].launch(
+      {ceil_div(parameters.rows, rows), short_row_threads, static_cast<int>(bytes), dependent}, stream, parameters);
+}
 
-  // Threads start at aligned addresses, so they may hold up to 15 places before the row. With few rows, what counts is
-  // how soon each is done, and not the instructions in all.
-  const bool aligned = parameters.inner_rows[1] == 0 && parameters.strides[2] % 16 == 0 &&
-                       reinterpret_cast<uintptr_t>(parameters.scores) % 16 == 0;
-  const u32 places = length + (aligned ? 0 : 15);
-  const bool thin = mode ? mode == 1
-                         : places <= 1024 * block_counts[0] &&
-                               tasks * places <= int64_t{block_counts[0]} * resident_threads * target_.multiprocessors;
-  const auto threads = static_cast<int>(round_up(ceil_div(places, block_counts[thin ? 0 : 1]), 32));
-  by_block_[thin ? 0 : 1].launch({tasks, threads, static_cast<int>(parameters.k * sizeof(u16)), dependent}, stream,
-                                 parameters);
+/// With few rows, what counts is how soon each is done, and not the instructions in all.
+void GpuTopk::hold_rows(TopkParameters parameters, bool dependent, Stream stream) const {
+  const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
+  const auto threads_of = [&](u32 count) { return round_up(ceil_div(parameters.slice_columns, count), 32); };
+  const int64_t most_threads = std::min<int64_t>(int64_t{resident_threads} * target_.multiprocessors / tasks, 512);
+  const auto* count = std::find_if(block_counts.begin(), block_counts.end() - 1,
+                                   [&](u32 each) { return threads_of(each) <= most_threads; });
+  if (const int mode = knob(dependent ? "MODE2" : "MODE", 0)) count = block_counts.begin() + mode - 1;  // KNOB
+  const u32 threads = threads_of(*count);
+  const u32 bytes = threads * staged_run_bytes(*count, held_bytes()) + parameters.k * sizeof(u16);
+  by_block_[count - block_counts.begin()].launch({tasks, static_cast<int>(threads), static_cast<int>(bytes), dependent},
+                                                 stream, parameters);
 }
 
 void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stream) const {
@@ -156,15 +172,26 @@ void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stre
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / tasks);
   const u32 threads =
-      knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 1024U)));
+      knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 512U)));
+  const u32 stage_bytes = threads * staged_run_bytes(streamed_run_bytes, 1);
   const u32 samples = samples_per_thread * threads;
-  const u64 room = SampleBound(std::min(parameters.k, length), length, samples).room;
+
+  // Four standard deviations leave fewer than k candidates in about one row of 100,000. More than the room are as rare.
+  const double share = static_cast<double>(parameters.k) * samples / length;
+  const auto rank = static_cast<u32>(share + 4 * std::sqrt(share) + 4);
+  const double room = (rank + rank_slack(rank) + 5 * std::sqrt(rank)) * length / samples;
+  const u32 spare_bytes = target_.smem_bytes - team_bytes - stage_bytes;
   parameters.capacity =
-      std::clamp<u64>(std::min<u64>(room, length), samples, (target_.smem_bytes - team_bytes) / candidate_bytes);
+      std::clamp<u32>(static_cast<u32>(std::min<double>(room, length)), samples, spare_bytes / candidate_bytes);
+  const bool list_fits = u64{rank} * length / samples <= parameters.capacity;
+  parameters.sample_rank = list_fits ? rank : samples;
+  const u32 list_bytes = parameters.capacity * candidate_bytes;
+  parameters.stages =
+      knob("STAGES", tasks <= target_.multiprocessors && list_bytes + stage_bytes <= spare_bytes ? 2 : 1);
   parameters.prefetched_tiles = knob("AHEAD", 2) - 1;
   long_rows_.launch(
-      {tasks, static_cast<int>(threads), static_cast<int>(parameters.capacity * candidate_bytes), dependent}, stream,
-      parameters);
+      {tasks, static_cast<int>(threads), static_cast<int>(parameters.stages * stage_bytes + list_bytes), dependent},
+      stream, parameters);
 }
 
 void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {

@@ -22,16 +22,18 @@ class GpuTopk {
   struct Scratch;
 
   [[nodiscard]] int64_t slices(const TopkArguments& arguments) const;
+  [[nodiscard]] u32 held_bytes() const { return element_bytes(variant_.dtype); }
   [[nodiscard]] bool sorts_apart(const TopkArguments& arguments) const;
   [[nodiscard]] Scratch lay_out(const TopkArguments& arguments, void* workspace) const;
   void select(TopkParameters parameters, bool dependent, Stream stream) const;
+  void hold_rows(TopkParameters parameters, bool dependent, Stream stream) const;
   void stream_rows(TopkParameters parameters, bool dependent, Stream stream) const;
   void sort(SortParameters parameters, const Scratch& scratch, Stream stream) const;
 
   const Device& device_;
   Target target_;
   KernelVariant variant_;
-  std::vector<Kernel> by_warps_;
+  std::vector<Kernel> by_lanes_;
   std::vector<Kernel> by_block_;
   Kernel long_rows_;
   Kernel sort_runs_;

@@ -106,20 +106,35 @@ void check_every_kind(const TopkCase& given) {
 }  // namespace
 
 TEST_CASE("top-k equals the CPU's on short rows that cluster") {
-  const auto [columns, k] = GENERATE(table<int, int>(
-      {{1, 1}, {8, 3}, {128, 8}, {129, 129}, {256, 32}, {500, 1}, {768, 128}, {1023, 700}, {1024, 1024}}));
+  const auto [columns, k] = GENERATE(table<int, int>({{1, 1},
+                                                      {8, 3},
+                                                      {64, 20},
+                                                      {128, 8},
+                                                      {128, 128},
+                                                      {250, 16},
+                                                      {129, 129},
+                                                      {256, 32},
+                                                      {500, 1},
+                                                      {768, 128},
+                                                      {1023, 700},
+                                                      {1024, 1024}}));
   check_every_kind({{1, 1, 9, columns}, k});
 }
 
 TEST_CASE("top-k equals the CPU's on long rows that cluster") {
-  const auto [rows, columns, k] = GENERATE(table<int, int, int>(
-      {{3, 1025, 1}, {3, 4096, 256}, {2, 16384, 20}, {2, 9001, 9001}, {2, 30'011, 2048}, {1, 50'257, 3}, {1, 70'000, 1000}}));
+  const auto [rows, columns, k] = GENERATE(table<int, int, int>({{3, 1025, 1},
+                                                                 {3, 4096, 256},
+                                                                 {2, 16384, 20},
+                                                                 {2, 9001, 9001},
+                                                                 {2, 30'011, 2048},
+                                                                 {1, 50'257, 3},
+                                                                 {1, 70'000, 1000}}));
   check_every_kind({{1, 1, rows, columns}, k});
 }
 
 TEST_CASE("top-k equals the CPU's on many rows, and on over a million columns") {
-  const auto [rows, columns, k] =
-      GENERATE(table<int, int, int>({{600, 2048, 100}, {270, 20'000, 30}, {1, (1 << 20) + 3, 50}, {1, (1 << 20) + 3, 70'000}}));
+  const auto [rows, columns, k] = GENERATE(table<int, int, int>(
+      {{600, 2048, 100}, {270, 20'000, 30}, {40, 6000, 10}, {1, (1 << 20) + 3, 50}, {1, (1 << 20) + 3, 70'000}}));
   for (const ScoreType dtype : {ScoreType::fp32, ScoreType::bf16}) {
     check_against_cpu(dtype, {{1, 1, rows, columns}, k}, kinds(dtype).at("near 1"));
   }
