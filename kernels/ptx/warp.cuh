@@ -54,6 +54,12 @@ __forceinline__ u32 select(bool condition, u32 if_true, u32 if_false) {
   return result;
 }
 
+__forceinline__ u32 highest_bit(u32 bits) {
+  u32 position;
+  asm("bfind.u32 %0, %1;" : "=r"(position) : "r"(bits));
+  return position;
+}
+
 /// Transposes 4 x 4 words among four neighbouring lanes. From the tensor cores' layout, that leaves each lane with
 /// eight neighbouring columns, so a quad can write 64 bytes of a row at once.
 __forceinline__ uint4 transpose_quad(u32 (&words)[4], u32 own_lane) {
@@ -74,6 +80,30 @@ __forceinline__ uint4 transpose_quad(u32 (&words)[4], u32 own_lane) {
 /// Tells the compiler that every lane has the same value, so that it may use the uniform registers.
 __forceinline__ u32 uniform(u32 value) { return __shfl_sync(all_lanes, value, 0); }
 
+__forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) value += __shfl_xor_sync(all_lanes, value, bit);
+  return value;
+}
+
+__forceinline__ float warp_maximum(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) value = fmaxf(value, __shfl_xor_sync(all_lanes, value, bit));
+  return value;
+}
+
+/// The sum over this lane and those before it, within each group of so many lanes.
+template <int lanes = 32>
+__forceinline__ u32 sum_through_lane(u32 value) {
+#pragma unroll
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    asm volatile("{.reg .pred p; .reg .u32 v; shfl.sync.up.b32 v|p, %0, %1, %2, 0xffffffff; @p add.u32 %0, %0, v;}"
+                 : "+r"(value)
+                 : "r"(distance), "n"((32 - lanes) << 8));
+  }
+  return value;
+}
+
 template <int count>
 __forceinline__ void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
@@ -92,6 +122,12 @@ __forceinline__ void start_dependent_launch() {
 /// Waits until the launch that this one depends on has finished and its writes are visible.
 __forceinline__ void wait_for_prior_launch() {
   if constexpr (hopper) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+/// For a kernel in a chain of dependent launches.
+__forceinline__ void follow_prior_launch() {
+  start_dependent_launch();
+  wait_for_prior_launch();
 }
 
 }  // namespace ziggs::ptx

@@ -1,0 +1,127 @@
+// A thread block that finds the highest of some keys together. All its threads call each function, with equal keys.
+#pragma once
+
+#include "kernels/select/groups.cuh"
+
+namespace ziggs {
+
+/// The highest keys are those above `low + span`, and the first `wanted` from `low` to there.
+struct Cut {
+  u32 low;
+  u32 span;
+  u32 wanted;
+
+  __forceinline__ bool above(u32 key) const { return key > low + span; }
+  __forceinline__ bool within(u32 key) const { return key - low <= span; }
+};
+
+class Team : public BlockGroup {
+ public:
+  static constexpr u32 bins = 256;
+
+  struct alignas(16) Shared {
+    u32 histogram[bins];  // From the highest bin down. It is all zeros between passes.
+    BlockGroup::Shared of_warps;
+    Cut cut;
+    u32 excess;  // Of the keys within that cut, those that are not wanted.
+  };
+
+  __forceinline__ explicit Team(Shared& shared) : BlockGroup(shared.of_warps), shared_(shared) {
+    if (warp() == 0) clear_histogram();
+    __syncthreads();
+  }
+
+  /// Narrows a cut by 8 bits a pass, until at most `slack` keys within it are not wanted, or all within it are equal.
+  /// At least the wanted number must lie within it. Each key counts as its `weight(index)`.
+  template <class Key, class Weight>
+  __forceinline__ Cut narrow(Cut cut, u32 count, Key key, Weight weight, u32 slack = 0) {
+    while (cut.span != 0) {
+      const u32 shift = max(24 - __clz(static_cast<int>(cut.span)), 0);
+#pragma unroll 2
+      for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
+        const u32 own = key(index);
+        if (cut.within(own)) atomicAdd(shared_.histogram + (bins - 1 - ((own - cut.low) >> shift)), weight(index));
+      }
+      __syncthreads();
+      if (ptx::uniform(warp()) == 0) find_bin(cut, shift);
+      __syncthreads();
+      cut = shared_.cut;
+      if (shared_.excess <= slack) break;
+    }
+    return cut;
+  }
+
+  template <class Key>
+  __forceinline__ Cut narrow(Cut cut, u32 count, Key key, u32 slack = 0) {
+    return narrow(
+        cut, count, key, [](u32) { return 1U; }, slack);
+  }
+
+  /// Calls `visit(position, index, key)` for each key that the cut takes, where positions rise with indices.
+  template <class Key, class Visit>
+  __forceinline__ void for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
+    const u32 share = (count + blockDim.x - 1) / blockDim.x * 32;
+    const u32 begin = min(warp() * share, count);
+    const u32 end = min(begin + share, count);
+    uint2 own{};
+#pragma unroll 4
+    for (u32 index = begin + lane(); index < end; index += 32) {
+      const u32 found = key(index);
+      own.x += cut.above(found);
+      own.y += cut.within(found);
+    }
+    const Tally above = tally_warps(WarpGroup::sum(own.x));
+    const Tally within = tally_warps(WarpGroup::sum(own.y));
+
+    const u32 lower_lanes = (1U << lane()) - 1;
+    u32 position = above.before + min(within.before, cut.wanted);
+    u32 ties = within.before;
+#pragma unroll 2
+    for (u32 first = begin; first < end; first += 32) {
+      const u32 index = first + lane();
+      const u32 found = key(min(index, end - 1));
+      const bool tied = index < end && cut.within(found);
+      const u32 tied_lanes = __ballot_sync(ptx::all_lanes, tied);
+      const bool taken = tied ? ties + __popc(tied_lanes & lower_lanes) < cut.wanted : index < end && cut.above(found);
+      const u32 taken_lanes = __ballot_sync(ptx::all_lanes, taken);
+      if (taken) visit(position + __popc(taken_lanes & lower_lanes), index, found);
+      position += __popc(taken_lanes);
+      ties += __popc(tied_lanes);
+    }
+  }
+
+ private:
+  /// The first lane by which the counts add up to `wanted`, which loses the counts before it.
+  template <int lanes>
+  __forceinline__ static u32 find_lane(u32 count, u32& wanted) {
+    const u32 through = ptx::sum_through_lane<lanes>(count);
+    const u32 found = __ffs(static_cast<int>(__ballot_sync(ptx::all_lanes, through >= wanted))) - 1;
+    wanted -= __shfl_sync(ptx::all_lanes, through - count, found);
+    return found;
+  }
+
+  /// One warp narrows the cut to the bin that holds its last wanted key.
+  __forceinline__ void find_bin(Cut cut, u32 shift) {
+    const u32* histogram = shared_.histogram;
+    const uint4 first = reinterpret_cast<const uint4*>(histogram)[2 * lane()];
+    const uint4 second = reinterpret_cast<const uint4*>(histogram)[2 * lane() + 1];
+    const u32 eight =
+        find_lane<32>(first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w, cut.wanted);
+    const u32 bin = 8 * eight + find_lane<8>(histogram[8 * eight + lane() % 8], cut.wanted);
+    const u32 skipped = (bins - 1 - bin) << shift;
+    if (lane() == 0) {
+      shared_.cut = {cut.low + skipped, min(cut.span - skipped, (1U << shift) - 1), cut.wanted};
+      shared_.excess = histogram[bin] - cut.wanted;
+    }
+    __syncwarp();
+    clear_histogram();
+  }
+
+  __forceinline__ void clear_histogram() {
+    reinterpret_cast<uint4*>(shared_.histogram)[lane()] = reinterpret_cast<uint4*>(shared_.histogram)[32 + lane()] = {};
+  }
+
+  Shared& shared_;
+};
+
+}  // namespace ziggs
