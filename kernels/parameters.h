@@ -54,6 +54,13 @@ struct NoteArray {
   constexpr Notes& at(u32 item, u32 head, u32 strip) const { return data[index(item, head, strip)]; }
 };
 
+/// Hands out the nodes of the work in turn, in the place of lists. Each thread block starts at its own node, and takes
+/// a ticket after every task, so the counter ends at 0 as it began.
+struct WorkQueue {
+  u32* counter;  // Null if there are lists.
+  u32 nodes;
+};
+
 /// What the producers need. The keys' pass of backward holds keys and values, and streams the queries in the place of
 /// the keys and the output's gradient in that of the values.
 struct Feed {
@@ -66,6 +73,7 @@ struct Feed {
   const u32* held_order;         // The token in each row, if the shape gathers,
   const u32* streamed_order;     // and in each column.
   const Work* work;
+  WorkQueue queue;
   u32 held_unit_strips;
   u32 streamed_unit_strips;
   bool use_tensor_maps;

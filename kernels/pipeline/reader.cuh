@@ -18,6 +18,12 @@ __forceinline__ void copy_page(PageNumber page, const Origin* origin, const char
   ptx::barrier_track_copies(page.ready());
 }
 
+/// 0 if none is left.
+__forceinline__ u32 next_in(const WorkQueue& queue) {
+  const u32 node = gridDim.x + ptx::take_ticket(queue.counter, queue.nodes - 1);
+  return node < queue.nodes ? node : 0;
+}
+
 /// The thread block's list starts at its own node, whose `stretch` the caller has read early.
 __forceinline__ void run_reader(const Feed& feed, Stretch stretch) {
   PageNumber page;
@@ -28,7 +34,7 @@ __forceinline__ void run_reader(const Feed& feed, Stretch stretch) {
       copy_page(page, &feed.work[node].origin, reinterpret_cast<const char*>(stretch.first_page));
       ptx::barrier_arrive(page.ready());
     }
-    node = stretch.next;
+    node = feed.queue.counter == nullptr ? stretch.next : next_in(feed.queue);
     if (node == 0) break;
   }
   ptx::barrier_wait(page.free(), page.parity() ^ 1);

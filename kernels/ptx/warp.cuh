@@ -104,6 +104,16 @@ __forceinline__ u32 sum_through_lane(u32 value) {
   return value;
 }
 
+/// Counts once for the warp, from 0 to `last` and then from 0 again. Returns the count before.
+__forceinline__ u32 take_ticket(u32* counter, u32 last) {
+  u32 ticket = 0;
+  asm volatile(ZIGGS_IN_ONE_LANE("atom.global.inc.u32 %0, [%1], %2;")
+               : "+r"(ticket)
+               : "l"(counter), "r"(last)
+               : "memory");
+  return __reduce_or_sync(all_lanes, ticket);
+}
+
 template <int count>
 __forceinline__ void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));

@@ -78,19 +78,28 @@ Operands operands_of(const LinearArguments& arguments) {
           .bias = arguments.bias};
 }
 
+Operands attention_operands(const Problem& problem, const MaskShape& shape) {
+  const auto tensor = [&](int heads, int64_t tokens, int dim) {
+    return Tensor::contiguous(nullptr, problem.dtype, {problem.batch, heads, tokens, dim});
+  };
+  const int heads = problem.heads * problem.streamed_heads;
+  return {.held = tensor(heads, shape.queries, problem.head_dim),
+          .keys = tensor(problem.kv_heads, shape.keys, problem.head_dim),
+          .values = tensor(problem.kv_heads, shape.keys, problem.value_dim),
+          .out = tensor(heads, shape.queries, problem.value_dim),
+          .scale = default_scale(problem.head_dim)};
+}
+
 Operands contiguous_operands(const Workload& workload) {
-  auto [operation, problem, target] = workload.goal;
-  problem.heads *= problem.streamed_heads;
-  const MaskShape& shape = (is_attention(operation) ? workload.user_mask : workload.mask).shape();
+  const auto& [operation, problem, target] = workload.goal;
+  Operands dense = attention_operands(problem, (is_attention(operation) ? workload.user_mask : workload.mask).shape());
   const auto tensor = [dtype = problem.dtype](const Axes& axes) { return Tensor::contiguous(nullptr, dtype, axes); };
-  const Tensor held = tensor({problem.batch, problem.heads, shape.queries, problem.head_dim});
-  const Tensor keys = tensor({problem.batch, problem.kv_heads, shape.keys, problem.head_dim});
-  const Tensor values = tensor({problem.batch, problem.kv_heads, shape.keys, problem.value_dim});
-  const Tensor out = tensor({problem.batch, problem.heads, shape.queries, problem.value_dim});
-  if (operation == Operation::attention) return operands_of(AttentionArguments{held, keys, values, out});
-  if (is_backward(operation)) {
-    return operands_of(AttentionBackwardArguments{{held, keys, values, out}, {out, nullptr, held, keys, values}});
-  }
+  const Tensor held = tensor(dense.held.shape);
+  const Tensor keys = tensor(dense.keys.shape);
+  const Tensor values = tensor(dense.values.shape);
+  const Tensor out = dense.out;
+  if (is_backward(operation)) dense.gradients = {out, nullptr, held, keys, values};
+  if (is_attention(operation)) return dense;
 
   const Tensor sparse = tensor(workload.blocks->shape(problem.batch, problem.heads));
   if (operation == Operation::sddmm) return operands_of(SddmmArguments{held, keys, sparse});

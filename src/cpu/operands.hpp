@@ -34,6 +34,9 @@ Operands operands_of(const SpmmArguments& arguments);
 Operands operands_of(const TransposedSpmmArguments& arguments);
 Operands operands_of(const LinearArguments& arguments);
 
+/// Those of forward attention, with null data.
+Operands attention_operands(const Problem& problem, const MaskShape& shape);
+
 /// The operands that a workload takes, with null data, in the layout that users would call contiguous.
 Operands contiguous_operands(const Workload& workload);
 

@@ -6,7 +6,6 @@
 #include "reorder/compile.hpp"
 #include "report/names.hpp"
 #include "schedule/select.hpp"
-#include "support/math.hpp"
 #include "support/parallel.hpp"
 
 namespace ziggs {
@@ -22,11 +21,6 @@ Compiled compile_at_once(const Workload& workload, const Schedule& schedule, con
   }
   const OrderTable table = options.table.empty() ? OrderTable() : read_table(options.table);
   return compile_workload(workload, {.kind = OrderKind::greedy, .table = &table}, schedule.programs);
-}
-
-/// The front of a workspace, which outlasts the first of two passes.
-size_t shared_bytes(const Operands& operands, size_t passes) {
-  return passes == 1 ? 0 : round_up(count_notes(operands.held) * sizeof(Notes), panel_row_bytes);
 }
 
 }  // namespace
@@ -62,7 +56,7 @@ size_t Plan<Arguments>::workspace_bytes(const Arguments& arguments) const {
   const Operands operands = operands_of(arguments);
   size_t most = 0;
   for (const auto& pass : gpu_) most = std::max(most, pass->workspace_bytes(operands));
-  return gpu_.empty() ? 0 : most + shared_bytes(operands, gpu_.size());
+  return most + notes_workspace_bytes(operands, gpu_.size());
 }
 
 template <class Arguments>
@@ -75,9 +69,7 @@ void Plan<Arguments>::run(const Arguments& arguments, Workspace workspace, Strea
     operands.notes = host_notes.data();
   } else if (gpu_.size() > 1) {
     check_workspace(workspace, workspace_bytes(arguments));
-    const size_t front = shared_bytes(operands, gpu_.size());
-    operands.notes = static_cast<Notes*>(workspace.data);
-    workspace = {static_cast<char*>(workspace.data) + front, workspace.bytes - front};
+    take_notes(operands, workspace, gpu_.size());
   }
   for (const auto& pass : cpu_) pass->run(operands);
   for (const auto& pass : gpu_) pass->run(operands, workspace, stream);

@@ -66,6 +66,16 @@ void load_default_kernels(const Device& device, const Goal& goal) {
   });
 }
 
+size_t notes_workspace_bytes(const Operands& operands, size_t passes) {
+  return passes < 2 ? 0 : round_up(count_notes(operands.held) * sizeof(Notes), panel_row_bytes);
+}
+
+void take_notes(Operands& operands, Workspace& workspace, size_t passes) {
+  const size_t front = notes_workspace_bytes(operands, passes);
+  operands.notes = static_cast<Notes*>(workspace.data);
+  workspace = {static_cast<char*>(workspace.data) + front, workspace.bytes - front};
+}
+
 /// The dense operands, by the part that each plays in the kernel. Those that it lacks have no elements.
 struct GpuProgram::Tensors {
   ConstTensor held;
@@ -95,35 +105,39 @@ struct GpuProgram::Scratch {
 GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program)
     : GpuProgram(device, workload, program, legal_records(workload, program)) {}
 
-GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program, const Records& records)
+GpuProgram::GpuProgram(const Device& device, const Goal& goal, const Recipe& recipe, const KernelShape& shape)
     : device_(device),
-      goal_(workload.goal),
-      wanted_(contiguous_operands(workload)),
-      recipe_(program.recipe),
-      shape_(records.shape),
+      goal_(goal),
+      recipe_(recipe),
+      shape_(shape),
       variant_(program_variant(goal_, shape_, device.target.arch)),
       main_(device, variant_, "run_program", shape_.smem_bytes()),
       copy_(device, variant_, "copy_elements"),
-      finish_(device, variant_, shape_.step == StepKind::sddmm ? "narrow_sums" : "merge_partials"),
-      token_masks_(DeviceBuffer::holding(device, records.token_masks)),
-      listed_pairs_(DeviceBuffer::holding(device, records.listed_pairs)),
-      held_order_(DeviceBuffer::holding(device, records.held_order)),
-      streamed_order_(DeviceBuffer::holding(device, records.streamed_order)),
-      merge_sources_(DeviceBuffer::holding(device, records.merge_sources)) {
+      finish_(device, variant_, shape_.step == StepKind::sddmm ? "narrow_sums" : "merge_partials") {
+  if (shape_.step == StepKind::query_gradients) {
+    before_.emplace(device, variant_, "estimate_notes");
+    sinks_.emplace(device, variant_, "sum_sink_gradients");
+  } else if (shape_.step == StepKind::sddmm) {
+    before_.emplace(device, variant_, "zero_pieces");
+  }
+}
+
+GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program, const Records& records)
+    : GpuProgram(device, workload.goal, program.recipe, records.shape) {
+  wanted_ = contiguous_operands(workload);
+  token_masks_ = DeviceBuffer::holding(device, records.token_masks);
+  listed_pairs_ = DeviceBuffer::holding(device, records.listed_pairs);
+  held_order_ = DeviceBuffer::holding(device, records.held_order);
+  streamed_order_ = DeviceBuffer::holding(device, records.streamed_order);
+  merge_sources_ = DeviceBuffer::holding(device, records.merge_sources);
   Launch launch = build_launch(records, program, workload);
   blocks_ = launch.blocks;
   partial_bytes_ = size_t{launch.partials} * partial_floats(shape_) * sizeof(float);
   pages_ = place_pages(device, records, launch);
   work_ = DeviceBuffer::holding(device, launch.work);
   merges_ = DeviceBuffer::holding(device, launch.merges);
-  if (shape_.step == StepKind::query_gradients) {
-    before_.emplace(device, variant_, "estimate_notes");
-    sinks_.emplace(device, variant_, "sum_sink_gradients");
-  } else if (shape_.step == StepKind::sddmm) {
-    has_dead_pairs_ = has_dead_pairs(workload);
-    before_.emplace(device, variant_, "zero_pieces");
-    if (has_dead_pairs_ && !shape_.listed) dead_pieces_ = DeviceBuffer::holding(device, dead_pieces(workload));
-  }
+  has_dead_pairs_ = shape_.step == StepKind::sddmm && has_dead_pairs(workload);
+  if (has_dead_pairs_ && !shape_.listed) dead_pieces_ = DeviceBuffer::holding(device, dead_pieces(workload));
 }
 
 GpuProgram::Tensors GpuProgram::tensors_of(const Operands& operands) const {
@@ -139,7 +153,7 @@ GpuProgram::Tensors GpuProgram::tensors_of(const Operands& operands) const {
 }
 
 GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace) const {
-  check_operands(operands, goal_.operation, wanted_);
+  if (wanted_) check_operands(operands, goal_.operation, *wanted_);
   check_features(operands.options, goal_.problem.features);
   const Tensors given = tensors_of(operands);
   Scratch scratch{.given = given, .staged = given};
@@ -164,6 +178,10 @@ GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace)
 size_t GpuProgram::workspace_bytes(const Operands& operands) const { return carve(operands, nullptr).bytes; }
 
 void GpuProgram::run(const Operands& operands, Workspace workspace, Stream stream) const {
+  run(operands, {work_.data<Work>(), token_masks_.data<u32>(), blocks_}, workspace, stream);
+}
+
+void GpuProgram::run(const Operands& operands, const Tasks& tasks, Workspace workspace, Stream stream) const {
   const Scratch scratch = carve(operands, workspace.data);
   check_workspace(workspace, scratch.bytes);
   const DeviceScope scope(device_);
@@ -173,17 +191,18 @@ void GpuProgram::run(const Operands& operands, Workspace workspace, Stream strea
   };
   for (const auto input : Tensors::inputs) copy(scratch.given.*input, scratch.staged.*input);
   if (shape_.step == StepKind::sddmm) {
-    run_sddmm(operands, scratch, stream);
+    run_sddmm(operands, tasks, scratch, stream);
   } else {
-    run_dense(operands, scratch, stream);
+    run_dense(operands, tasks, scratch, stream);
   }
   for (const auto output : Tensors::outputs) copy(scratch.staged.*output, scratch.given.*output);
 }
 
-Feed GpuProgram::feed(const Tensors& tensors) const {
+Feed GpuProgram::feed(const Tensors& tensors, const Tasks& tasks) const {
   Feed feed{.held_order = held_order_.data<u32>(),
             .streamed_order = streamed_order_.data<u32>(),
-            .work = work_.data<Work>(),
+            .work = tasks.work,
+            .queue = tasks.queue,
             .held_unit_strips = static_cast<u32>(recipe_.row_tokens() / piece_tokens),
             .streamed_unit_strips = static_cast<u32>(recipe_.column_tokens() / piece_tokens),
             .use_tensor_maps = variant_.hopper && !shape_.gathers};
@@ -205,9 +224,9 @@ Feed GpuProgram::feed(const Tensors& tensors) const {
   return feed;
 }
 
-ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors& tensors) const {
+ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors& tensors, const Tasks& tasks) const {
   const ConstTensor sparse = shape_.step == StepKind::sddmm ? ConstTensor(operands.out) : operands.sparse;
-  return {.feed = feed(tensors),
+  return {.feed = feed(tensors, tasks),
           .sparse = {.data = static_cast<char*>(const_cast<void*>(sparse.data)),
                      .item_elements = sparse.strides[0],
                      .listed_pairs = listed_pairs_.data<u32>(),
@@ -215,11 +234,11 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
                      .read_once = goal_.problem.value_dim <= shape_.value_dim &&
                                   (sparse.shape[0] == 1 || sparse.strides[0] != 0),
                      .scale = operands.scale},
-          .token_masks = token_masks_.data<u32>()};
+          .token_masks = tasks.token_masks};
 }
 
-void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) const {
-  main_.launch({blocks_, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
+void GpuProgram::launch(const ProgramParameters& parameters, int blocks, Stream stream) const {
+  main_.launch({blocks, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
     const Grid grid{.blocks = ceil_div<int64_t>(merges * piece_tokens * merge_threads_per_row(shape_), merge_threads),
                     .threads = merge_threads,
@@ -230,10 +249,10 @@ void GpuProgram::launch(const ProgramParameters& parameters, Stream stream) cons
   }
 }
 
-void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Stream stream) const {
+void GpuProgram::run_dense(const Operands& operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const {
   const Tensors& tensors = scratch.staged;
   const Axes& held = shape_.step == StepKind::key_gradients ? operands.keys.shape : operands.out.shape;
-  ProgramParameters all = parameters(operands, tensors);
+  ProgramParameters all = parameters(operands, tensors, tasks);
   all.output = {.out = rows_of(tensors.out),
                 .key_out = rows_of(tensors.key_out),
                 .held_order = all.feed.held_order,
@@ -264,17 +283,17 @@ void GpuProgram::run_dense(const Operands& operands, const Scratch& scratch, Str
       ProgramParameters trial = all;
       std::swap(trial.query_pass.estimates.data, trial.query_pass.notes);
       trial.feed.notes = trial.query_pass.estimates;
-      launch(trial, stream);
+      launch(trial, tasks.blocks, stream);
     }
   }
-  launch(all, stream);
+  launch(all, tasks.blocks, stream);
   if (float* to_sinks = operands.gradients.sink_logits; sinks_ && to_sinks != nullptr) {
     sinks_->launch({heads, sink_threads}, stream, notes, static_cast<u32>(batch), all.options.sink_logits, to_sinks);
   }
 }
 
 /// An inner dim that is too wide for the registers takes several passes, which add up in fp32.
-void GpuProgram::run_sddmm(Operands operands, const Scratch& scratch, Stream stream) const {
+void GpuProgram::run_sddmm(Operands operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const {
   const int64_t elements = operands.out.elements();
   if (elements == 0) return;
   void* const result = operands.out.data;
@@ -288,10 +307,12 @@ void GpuProgram::run_sddmm(Operands operands, const Scratch& scratch, Stream str
                     static_cast<u32>(operands.out.shape[3]), dead_pieces_.data(), count);
   }
   for (int64_t first = 0; first < goal_.problem.head_dim; first += shape_.head_dim) {
-    ProgramParameters all = parameters(operands, {.held = slice(scratch.staged.held, first, shape_.head_dim),
-                                                  .keys = slice(scratch.staged.keys, first, shape_.head_dim)});
+    ProgramParameters all = parameters(operands,
+                                       {.held = slice(scratch.staged.held, first, shape_.head_dim),
+                                        .keys = slice(scratch.staged.keys, first, shape_.head_dim)},
+                                       tasks);
     all.sparse.add = first > 0;
-    launch(all, stream);
+    launch(all, tasks.blocks, stream);
   }
   if (scratch.sums != nullptr)
     finish_.launch(elementwise_grid(device_, elements), stream, scratch.sums, result, elements);

@@ -16,13 +16,28 @@ KernelVariant program_variant(const Goal& goal, const KernelShape& shape, int ar
 /// one.
 void load_default_kernels(const Device& device, const Goal& goal);
 
+/// The front of a workspace, which outlasts the first of backward's two passes.
+size_t notes_workspace_bytes(const Operands& operands, size_t passes);
+void take_notes(Operands& operands, Workspace& workspace, size_t passes);
+
+/// What a launch follows, in device memory.
+struct Tasks {
+  const Work* work = nullptr;
+  const u32* token_masks = nullptr;
+  int blocks = 0;
+  WorkQueue queue{};
+};
+
 /// One program, with its records and kernels on a device.
 class GpuProgram {
  public:
   GpuProgram(const Device& device, const Workload& workload, const Program& program);
+  /// Only the kernels, for runs that bring their own tasks and have checked their operands.
+  GpuProgram(const Device& device, const Goal& goal, const Recipe& recipe, const KernelShape& shape);
 
   [[nodiscard]] size_t workspace_bytes(const Operands& operands) const;
   void run(const Operands& operands, Workspace workspace, Stream stream) const;
+  void run(const Operands& operands, const Tasks& tasks, Workspace workspace, Stream stream) const;
 
  private:
   struct Tensors;
@@ -32,15 +47,16 @@ class GpuProgram {
 
   [[nodiscard]] Tensors tensors_of(const Operands& operands) const;
   [[nodiscard]] Scratch carve(const Operands& operands, void* workspace) const;
-  [[nodiscard]] Feed feed(const Tensors& tensors) const;
-  [[nodiscard]] ProgramParameters parameters(const Operands& operands, const Tensors& tensors) const;
-  void launch(const ProgramParameters& parameters, Stream stream) const;
-  void run_dense(const Operands& operands, const Scratch& scratch, Stream stream) const;
-  void run_sddmm(Operands operands, const Scratch& scratch, Stream stream) const;
+  [[nodiscard]] Feed feed(const Tensors& tensors, const Tasks& tasks) const;
+  [[nodiscard]] ProgramParameters parameters(const Operands& operands, const Tensors& tensors,
+                                             const Tasks& tasks) const;
+  void launch(const ProgramParameters& parameters, int blocks, Stream stream) const;
+  void run_dense(const Operands& operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const;
+  void run_sddmm(Operands operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const;
 
   const Device& device_;
   Goal goal_;
-  Operands wanted_;
+  std::optional<Operands> wanted_;
   Recipe recipe_;
   KernelShape shape_;
   KernelVariant variant_;

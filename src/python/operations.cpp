@@ -1,4 +1,5 @@
 // The operations that follow a schedule.
+#include "python/dynamic.hpp"
 #include "python/handle.hpp"
 #include "ziggs/attention.hpp"
 #include "ziggs/softmax.hpp"
@@ -42,12 +43,12 @@ std::optional<MaskWindow> window_in_use(const MaskShape& mask, int64_t queries, 
   return MaskWindow{first, queries, keys, crop};
 }
 
-/// With `grad_out`, this is the backward pass.
+/// With `grad_out`, this is the backward pass. Unless `dynamic` is 0, `handle` is a mask, as python/dynamic.hpp says.
 void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_exp, MaybeView sink_logits,
                MaybeView query_ranges, MaybeView key_ranges, MaybeView alibi_slopes, MaybeView seed,
                std::optional<double> scale, std::optional<int64_t> query_offset, bool crop, bool strict,
-               double soft_cap, double dropout, MaybeView grad_out, MaybeView grad_log_sum_exp, MaybeView grad_q,
-               MaybeView grad_k, MaybeView grad_v, MaybeView grad_sinks) {
+               double soft_cap, double dropout, int64_t dynamic, MaybeView grad_out, MaybeView grad_log_sum_exp,
+               MaybeView grad_q, MaybeView grad_k, MaybeView grad_v, MaybeView grad_sinks) {
   const Call call("q", q);
   AttentionArguments arguments{call.tensor("q", q), call.tensor("k", k), call.tensor("v", v), call.tensor("out", out)};
   const auto [batch, heads, queries, head_dim] = arguments.q.shape;
@@ -68,12 +69,15 @@ void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_
                        .dropout = static_cast<float>(dropout),
                        .seed = reinterpret_cast<const uint64_t*>(call.array<int64_t>("seed", seed, {})),
                        .query_offset = query_offset.value_or(0)};
-  const auto planner = planner_of(handle);
-  PlanRequest request{grad_out ? "backward" : "attention",
-                      problem_of(batch, heads, arguments.k.shape[1], head_dim, arguments.v.shape[3], arguments.q.dtype),
-                      call.device(), strict, window_in_use(planner->sizes().shape, queries, keys, query_offset, crop)};
-  request.problem.features = arguments.options.features();
-  if (!grad_out) return run(call, *planner, request, arguments);
+  Problem problem = problem_of(batch, heads, arguments.k.shape[1], head_dim, arguments.v.shape[3], arguments.q.dtype);
+  problem.features = arguments.options.features();
+  const auto run_pass = [&, queries = queries](const char* operation, const auto& all) {
+    if (dynamic != 0) return run_dynamic(call, handle, dynamic, problem, all, query_offset || queries == keys);
+    const auto planner = planner_of(handle);
+    const auto window = window_in_use(planner->sizes().shape, queries, keys, query_offset, crop);
+    run(call, *planner, {operation, problem, call.device(), strict, window}, all);
+  };
+  if (!grad_out) return run_pass("attention", arguments);
 
   if (!grad_q || !grad_k || !grad_v) refuse("the backward pass needs room for the gradients of q, k and v.");
   const char* name = "a gradient";
@@ -81,12 +85,12 @@ void attention(View handle, View q, View k, View v, View out, MaybeView log_sum_
       call.tensor(name, *grad_out), call.array<float>(name, grad_log_sum_exp, {batch, heads, queries}),
       call.tensor(name, *grad_q),   call.tensor(name, *grad_k),
       call.tensor(name, *grad_v),   call.array<float>(name, grad_sinks, {heads})};
-  run(call, *planner, request, AttentionBackwardArguments{arguments, all});
+  run_pass("backward", AttentionBackwardArguments{arguments, all});
 }
 
 /// Each argument that Python passes costs time, so the usual call has a function of its own.
 void plain_attention(View handle, View q, View k, View v, View out, std::optional<double> scale) {
-  attention(handle, q, k, v, out, {}, {}, {}, {}, {}, {}, scale, {}, false, false, 0, 0, {}, {}, {}, {}, {}, {});
+  attention(handle, q, k, v, out, {}, {}, {}, {}, {}, {}, scale, {}, false, false, 0, 0, 0, {}, {}, {}, {}, {}, {});
 }
 
 void sddmm(View handle, View left, View right, View out, double scale, bool strict) {

@@ -6,6 +6,7 @@ from types import ModuleType
 from . import distributed, nn, weights
 from ._attention import attention
 from ._decode import decode, select_pages, summarise_pages
+from ._dynamic import DynamicMask
 from ._experts import experts
 from ._masks import compile
 from ._native import Error, InputError
@@ -15,6 +16,7 @@ from ._sparse import linear, sddmm, softmax, spmm
 
 __all__ = [
     "Audit",
+    "DynamicMask",
     "Error",
     "InputError",
     "PlanInfo",

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 from typing_extensions import Unpack
 
 from ._arrays import autocast, takes_arrays
+from ._dynamic import DynamicMask
 from ._native import InputError, define, is_plain, native, needs_grad
 from ._schedule import Schedule, handle_of
 
@@ -16,9 +17,9 @@ from ._schedule import Schedule, handle_of
 _OPTIONS = (
     "Tensor? sink_logits=None, Tensor? query_ranges=None, Tensor? key_ranges=None, Tensor? alibi_slopes=None, "
     "Tensor? seed=None, float? scale=None, SymInt? query_offset=None, bool crop=False, bool strict=False, "
-    "float soft_cap=0., float dropout=0."
+    "float soft_cap=0., float dropout=0., int dynamic=0"
 )
-_DEFAULTS = (None,) * 7 + (False, False, 0.0, 0.0)
+_DEFAULTS = (None,) * 7 + (False, False, 0.0, 0.0, 0)
 _TENSOR_OPTIONS = 5
 # The dispatcher converts other types of number, such as a tensor with no axes.
 _PLAIN_NUMBERS = frozenset((type(None), bool, int, float))
@@ -103,13 +104,13 @@ _backward = define(
 
 
 def _gradients(ctx: Any, grad_out: Tensor | None, grad_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
-    q, k, v, out, lse, *arrays = saved = ctx.saved_tensors
+    schedule, q, k, v, out, lse, *arrays = saved = ctx.saved_tensors
     upstream = torch.zeros_like(out) if grad_out is None else grad_out
     # Autograd may stand for zeros by a tensor with no memory, which the dispatcher fills in.
     plain = ctx.plain and is_plain(*saved, upstream, grad_lse)
     plain = plain and not upstream._is_zerotensor() and (grad_lse is None or not grad_lse._is_zerotensor())
     run = _run_backward if plain else _backward
-    gradients = run(ctx.schedule, q, k, v, out, lse, upstream, grad_lse, *arrays, *ctx.numbers)
+    gradients = run(schedule, q, k, v, out, lse, upstream, grad_lse, *arrays, *ctx.numbers)
     return None, None, None, *gradients, *(None,) * (3 + len(arrays) + len(ctx.numbers) - len(gradients))
 
 
@@ -119,8 +120,8 @@ class _Attention(torch.autograd.Function):
         ctx: Any, plain: bool, return_lse: bool, schedule: Tensor, q: Tensor, k: Tensor, v: Tensor, *options: Any
     ) -> Tensor | tuple[Tensor, Tensor]:
         out, lse = (_run if plain else _forward)(schedule, q, k, v, True, *options)
-        ctx.save_for_backward(q, k, v, out, lse, *options[:_TENSOR_OPTIONS])
-        ctx.plain, ctx.schedule, ctx.numbers = plain, schedule, options[_TENSOR_OPTIONS:]
+        ctx.save_for_backward(schedule, q, k, v, out, lse, *options[:_TENSOR_OPTIONS])
+        ctx.plain, ctx.numbers = plain, options[_TENSOR_OPTIONS:]
         if plain:  # The compiler cannot trace this.
             ctx.set_materialize_grads(False)
         return (out, lse) if return_lse else out
@@ -146,6 +147,7 @@ def _side_array(name: str, values: Any, q: Tensor, dtype: torch.dtype) -> Tensor
 
 def _ordered_options(
     q: Tensor,
+    dynamic: int,
     *,
     strict: bool = False,
     scale: float | None = None,
@@ -175,33 +177,54 @@ def _ordered_options(
         strict,
         soft_cap or 0.0,
         dropout,
+        dynamic,
     )
 
 
 @overload
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, schedule: Schedule, *, return_lse: Literal[False] = ..., **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    schedule: Schedule | DynamicMask,
+    *,
+    return_lse: Literal[False] = ...,
+    **options: Unpack[Options],
 ) -> Tensor: ...
 @overload
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, schedule: Schedule, *, return_lse: Literal[True], **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    schedule: Schedule | DynamicMask,
+    *,
+    return_lse: Literal[True],
+    **options: Unpack[Options],
 ) -> tuple[Tensor, Tensor]: ...
 @takes_arrays
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, schedule: Schedule, *, return_lse: bool = False, **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    schedule: Schedule | DynamicMask,
+    *,
+    return_lse: bool = False,
+    **options: Unpack[Options],
 ) -> Any:
-    """Attention under the schedule's mask. Tensors are [batch, heads, tokens, dim], with any strides.
+    """Attention under a schedule's or a dynamic mask. Tensors are [batch, heads, tokens, dim], with any strides.
 
     k and v may have fewer heads than q. With `return_lse`, each query's natural log-sum-exp comes too, in float32.
     """
-    handle = handle_of(schedule)
+    handle, dynamic = (
+        (schedule.tensor, schedule.code) if isinstance(schedule, DynamicMask) else (handle_of(schedule), 0)
+    )
     q, k, v = autocast(q, k, v)
-    plain, sinks = is_plain(q, k, v), None
+    plain, sinks = is_plain(q, k, v, handle if dynamic else None), None
     scale = options.get("scale")
-    if plain and not return_lse and len(options) == (type(scale) is float) and not needs_grad(q, k, v):
+    if plain and not (return_lse or dynamic) and len(options) == (type(scale) is float) and not needs_grad(q, k, v):
         native.plain_attention(handle, q, k, v, out := _output(q, v), scale)
         return out
-    ordered = _ordered_options(q, **options) if options else ()
+    ordered = _ordered_options(q, dynamic, **options) if options or dynamic else ()
     if ordered:
         arrays, numbers = ordered[:_TENSOR_OPTIONS], ordered[_TENSOR_OPTIONS:]
         plain, sinks = plain and is_plain(*arrays) and _PLAIN_NUMBERS.issuperset(map(type, numbers)), arrays[0]

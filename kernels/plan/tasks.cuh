@@ -1,0 +1,219 @@
+// A warp writes the pages of one task, as kernels/records.h lays them out. Columns come in ascending order.
+#pragma once
+
+#include "kernels/plan/reach.cuh"
+
+namespace ziggs {
+
+/// A warp's shared memory.
+struct TaskScratch {
+  static constexpr u32 capacity = 256;
+
+  RowReach reaches[shape.consumers];
+  u32 rows[shape.consumers];
+  u64 cells[shape.consumers];  // Where each job's cells start in a plane.
+  // A ring of the loads that no page has taken yet.
+  Place places[capacity];
+  u32 users[capacity];
+};
+
+class TaskWriter {
+ public:
+  /// `item` and `pool` are the first that the sheet serves.
+  __forceinline__ TaskWriter(const PlanParameters& plan, TaskScratch& scratch, u32 item, u32 pool, u32 task,
+                             char* pages)
+      : plan_(plan),
+        scratch_(scratch),
+        item_(item),
+        pool_(pool),
+        first_job_(task * plan.jobs),
+        jobs_(min(plan.jobs, plan.rows * plan.pooled_heads - first_job_)),
+        first_reach_(item % plan.reach_items() * plan.rows),
+        pages_(pages) {}
+
+  /// Returns the number of pages.
+  __forceinline__ u32 write() {
+    const MaskSource& mask = plan_.mask;
+    const u32 row = (first_job_ + lane_) / plan_.pooled_heads;
+    const RowReach reach = lane_ < jobs_ ? plan_.reaches[first_reach_ + row] : RowReach{};
+    if (lane_ < shape.consumers) {
+      scratch_.reaches[lane_] = reach;
+      scratch_.rows[lane_] = row;
+      scratch_.cells[lane_] = u64{row * shape.rows / mask.block} * (holds_keys ? 1 : mask.cell_columns());
+    }
+    __syncwarp();
+    const u32 first = __reduce_min_sync(ptx::all_lanes, reach.end > 0 ? reach.first : ~0U);
+    const u32 end = __reduce_max_sync(ptx::all_lanes, reach.end);
+    for (u32 head = 0; head < (holds_keys ? plan_.group : 1); ++head) {
+      for (u32 column = first; column < end; column += 32 * batch) {
+        add_columns(head, column);
+        while (waiting_ > 32) write_page(false);
+      }
+    }
+    while (!write_page(true)) {
+    }
+    return written_;
+  }
+
+ private:
+  static constexpr PageBudget budget{shape};
+  /// Columns whose cells a lane reads at once.
+  static constexpr u32 batch = 4;
+
+  __forceinline__ u32 before_lane(u32 lanes) const { return __popc(lanes & ((1U << lane_) - 1)); }
+
+  template <class Value>
+  __forceinline__ void put(u32 offset, Value value) const {
+    *reinterpret_cast<Value*>(pages_ + u64{written_} * shape.page_bytes() + offset) = value;
+  }
+
+  __forceinline__ u32 users_of(u32 head, u32 column) const {
+    const MaskSource& mask = plan_.mask;
+    const u32 query_head = holds_keys ? pool_ * plan_.group + head : pool_ * plan_.pooled_heads;
+    const u64 first = mask.first_list(item_, query_head, plan_.query_heads) * mask.cell_columns() +
+                      u64{column * shape.keys / mask.block} * (holds_keys ? mask.cell_columns() : 1);
+    u32 users = 0;
+#pragma unroll
+    for (int job = 0; job < shape.consumers; ++job) {
+      const bool reached = column >= scratch_.reaches[job].first && column < scratch_.reaches[job].end;
+      const auto* cells = reinterpret_cast<const unsigned char*>(mask.cells);
+      const u32 cell = reached && cells != nullptr ? __ldg(cells + first + scratch_.cells[job]) : reached;
+      users |= u32{cell != 0} << job;
+    }
+    return users;
+  }
+
+  __forceinline__ void add_columns(u32 head, u32 first_column) {
+    u32 users[batch];
+#pragma unroll
+    for (u32 index = 0; index < batch; ++index) users[index] = users_of(head, first_column + 32 * index + lane_);
+#pragma unroll
+    for (u32 index = 0; index < batch; ++index) {
+      const u32 live = __ballot_sync(ptx::all_lanes, users[index] != 0);
+      if (users[index] != 0) {
+        const u32 at = (oldest_ + waiting_ + before_lane(live)) % TaskScratch::capacity;
+        scratch_.places[at] = Place::at(head, (first_column + 32 * index + lane_) * shape.key_pieces());
+        scratch_.users[at] = users[index];
+      }
+      waiting_ += __popc(live);
+    }
+    __syncwarp();
+  }
+
+  /// A lane takes a load. Says whether the page ends the task, which it may if `all_added`.
+  __forceinline__ bool write_page(bool all_added) {
+    const bool opens = written_ == 0;
+    const u32 holds = opens ? budget.held_loads(jobs_) : 0;
+    const u32 room = budget.room() - (opens ? budget.hold_bytes(jobs_) : 0);
+    const u32 at = (oldest_ + lane_) % TaskScratch::capacity;
+    u32 users = lane_ < waiting_ ? scratch_.users[at] : 0;
+    const u32 bytes = ptx::sum_through_lane(budget.load_bytes(__popc(users)));
+    if (bytes > room || holds + lane_ >= shape.page_loads()) users = 0;
+    const u32 loads = __popc(__ballot_sync(ptx::all_lanes, users != 0));
+    const u32 used = __reduce_max_sync(ptx::all_lanes, users != 0 ? bytes : 0);
+    const bool closes = all_added && loads == waiting_ && used + budget.store_bytes(jobs_) <= room;
+
+    const u32 held_places = loads_offset(shape) + (holds + loads) * sizeof(LoadRecord);
+    const u32 lists = held_places + (opens ? jobs_ * sizeof(Place) : 0);
+    const u32 destinations = (lists + loads * budget.list_bytes() + 7) / 8 * 8;
+    if (lane_ == 0) put<u16>(0, holds + loads);
+    if (opens) write_holds(held_places);
+    const Place place = users != 0 ? scratch_.places[at] : Place{};
+    if (users != 0) write_load(holds + lane_, lists + lane_ * budget.list_bytes(), place, users);
+    const u32 entries = destinations + (closes ? jobs_ * shape.strips() * sizeof(Destination) : 0);
+    u32 offset = write_steps(entries, opens, closes, holds + lane_, place, users);
+    if (closes && lane_ < jobs_) {
+      write_store(offset, destinations + lane_ * shape.strips() * sizeof(Destination));
+      offset += sizeof(Entry);
+    }
+    if (lane_ < shape.consumers) put(offset, Entry::of(EntryKind::turn, 0, 0));
+    __syncwarp();
+    oldest_ += loads;
+    waiting_ -= loads;
+    ++written_;
+    return closes;
+  }
+
+  /// Of the job that has the lane's number.
+  __forceinline__ Place own_place(u32 strip) const {
+    return Place::at((first_job_ + lane_) % plan_.pooled_heads, scratch_.rows[lane_] * shape.strips() + strip);
+  }
+
+  __forceinline__ void write_holds(u32 places) const {
+    constexpr u32 each = shape.jobs_per_slot();
+    if (lane_ >= jobs_) return;
+    const u32 list = places + lane_ * sizeof(Place);
+    put(list, own_place(0));
+    if (lane_ % each != 0) return;
+    const u32 jobs = min(each, jobs_ - lane_);
+    put(loads_offset(shape) + lane_ / each * sizeof(LoadRecord),
+        LoadRecord::of(list, jobs, true, false, jobs * shape.warps));
+  }
+
+  __forceinline__ void write_load(u32 load, u32 list, Place place, u32 users) const {
+    const Range kept{scratch_.reaches[__ffs(users) - 1].kept.begin, scratch_.reaches[31 - __clz(users)].kept.end};
+    bool dirty = false;
+    put(list, place);
+#pragma unroll
+    for (int piece = 0; piece < shape.key_pieces(); ++piece) {
+      const u16 tokens = kept.within(place.strip() + piece);
+      put(list + sizeof(Place) + piece * sizeof tokens, tokens);
+      dirty |= tokens != 0xffff;
+    }
+    put(loads_offset(shape) + load * sizeof(LoadRecord),
+        LoadRecord::of(list, 1, false, dirty, __popc(users) * shape.warps));
+  }
+
+  /// Lays out every consumer's entries, and writes all up to the last step. Returns where those of the consumer with
+  /// the lane's number go on.
+  __forceinline__ u32 write_steps(u32 offset, bool opens, bool closes, u32 load, Place place, u32 users) const {
+    const u32 column = place.strip() / shape.key_pieces();
+    u32 own_first = 0;
+    u32 own_end = 0;
+    for (u32 job = 0; job < shape.consumers; ++job) {
+      const bool uses = (users >> job & 1) != 0;
+      const u32 lanes = __ballot_sync(ptx::all_lanes, uses);
+      const u32 steps = offset + (opens && job < jobs_) * sizeof(Entry);
+      const u32 end = steps + __popc(lanes) * sizeof(Entry);
+      if (uses) put(steps + before_lane(lanes) * sizeof(Entry), step_of(job, load, column));
+      if (lane_ == job) own_first = offset, own_end = end;
+      offset = end + (1 + (closes && job < jobs_)) * sizeof(Entry);
+    }
+    if (lane_ < shape.consumers) put<u16>(entry_offsets_offset + 2 * lane_, own_first);
+    if (opens && lane_ < jobs_) {
+      put(own_first, Entry::of(EntryKind::hold, lane_ / shape.jobs_per_slot(), lane_ % shape.jobs_per_slot()));
+    }
+    return own_end;
+  }
+
+  __forceinline__ Entry step_of(u32 job, u32 load, u32 column) const {
+    const RowReach& reach = scratch_.reaches[job];
+    if (column >= reach.first_full && column < reach.end_full) return Entry::of(EntryKind::step, load, ~0U);
+    const u32 row = scratch_.rows[job];
+    const u32 mask = (first_reach_ + row) * row_masks(shape) + RowMasks(plan_.mask, row, reach).of_column(column);
+    return Entry::of(EntryKind::step, load, ~0U, true, 1 + mask);
+  }
+
+  __forceinline__ void write_store(u32 offset, u32 list) const {
+    put(offset, Entry::of(EntryKind::store, 0, list));
+#pragma unroll
+    for (int strip = 0; strip < shape.strips(); ++strip) {
+      put(list + strip * sizeof(Destination), Destination{own_place(strip), no_partial});
+    }
+  }
+
+  const PlanParameters& plan_;
+  TaskScratch& scratch_;
+  u32 lane_ = ptx::lane();
+  u32 item_;
+  u32 pool_;
+  u32 first_job_;
+  u32 jobs_;
+  u32 first_reach_;
+  char* pages_;
+  u32 written_ = 0;
+  u32 oldest_ = 0;
+  u32 waiting_ = 0;
+};
+
+}  // namespace ziggs

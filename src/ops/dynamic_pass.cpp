@@ -1,0 +1,151 @@
+#include "ops/dynamic_pass.hpp"
+
+#include <algorithm>
+
+#include "schedule/pools.hpp"
+#include "support/math.hpp"
+#include "target/configs.hpp"
+
+namespace ziggs {
+namespace {
+
+Grid warps_grid(uint64_t warps, bool dependent = false) {
+  return {ceil_div<int64_t>(static_cast<int64_t>(warps), plan_warps), 32 * plan_warps, 0, dependent};
+}
+
+template <class Element>
+Element* take(WorkspaceCarver& workspace, uint64_t count) {
+  return static_cast<Element*>(workspace.take(count * sizeof(Element)));
+}
+
+/// Fewer jobs than consumers can fill the last wave over the GPU. A task's loads cost about half of what its steps do.
+u32 jobs_per_task(int64_t sheet_jobs, int64_t sheets, int consumers, const Target& target) {
+  const auto cost = [&](int jobs) {
+    return ceil_div<int64_t>(ceil_div<int64_t>(sheet_jobs, jobs) * sheets, target.multiprocessors) *
+           (jobs + consumers / 2);
+  };
+  int best = consumers;
+  for (int jobs = consumers - 1; 2 * jobs > consumers; --jobs) best = cost(jobs) < cost(best) ? jobs : best;
+  return best;
+}
+
+MaskSource source_of(const DynamicMask& mask, int block, const Operands& operands, WorkspaceCarver& workspace) {
+  MaskSource source{.items = static_cast<u32>(mask.shape[0]),
+                    .heads = static_cast<u32>(mask.shape[1]),
+                    .width = static_cast<u32>(mask.shape[3]),
+                    .block = static_cast<u32>(block),
+                    .queries = static_cast<u32>(operands.held.shape[2]),
+                    .keys = static_cast<u32>(operands.keys.shape[2]),
+                    .query_offset = mask.causal ? static_cast<int>(operands.options.query_offset) : 0,
+                    .causal = mask.causal};
+  if (mask.form == MaskForm::blocks) {
+    source.cells = static_cast<bool*>(const_cast<void*>(mask.data));
+  } else if (mask.form == MaskForm::indices) {
+    source.indices = static_cast<const int*>(mask.data);
+    source.cells = take<bool>(workspace, source.lists() * source.cell_columns());
+    source.faults = take<bool>(workspace, source.lists());
+  } else {
+    source.offsets = static_cast<const int*>(mask.data);
+    source.faults = take<bool>(workspace, source.items);
+  }
+  return source;
+}
+
+}  // namespace
+
+KernelConfig dynamic_kernel(const Goal& goal, int block) {
+  std::optional<KernelConfig> best;
+  const auto merit = [](const KernelConfig& kernel) { return std::pair(kernel.width, kernel.rows * kernel.keys); };
+  for (const KernelConfig& kernel : default_configs(goal.operation, goal.problem, goal.target)) {
+    const KernelShape shape = kernel_shape(goal.operation, kernel, goal.problem);
+    const bool fits =
+        block % kernel.rows == 0 && block % kernel.keys == 0 && shape.mask_words() == 1 && PageBudget{shape}.suffices();
+    if (fits && (!best || merit(kernel) > merit(*best))) best = kernel;
+  }
+  if (!best) refuse("no kernel for these dims has tiles that fit a block of ", block, ". Compile a schedule instead.");
+  return *best;
+}
+
+PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, const DynamicMask& mask, int block,
+                               const Operands& operands, WorkspaceCarver& workspace) {
+  const Problem& problem = goal.problem;
+  const KernelShape shape = kernel_shape(goal.operation, kernel, problem);
+  const bool holds_keys = streams_queries(goal.operation);
+  PlanParameters plan{.mask = source_of(mask, block, operands, workspace)};
+  const MaskSource& source = plan.mask;
+  plan.batch = problem.batch;
+  plan.query_heads = problem.heads * problem.streamed_heads;
+  plan.group = plan.query_heads / problem.kv_heads;
+  // Heads that share their mask share every load.
+  const bool pools = source.heads < plan.query_heads && problem.head_group() <= max_pooled_heads;
+  plan.pooled_heads = pools ? problem.head_group() : 1;
+  plan.pools = problem.heads / plan.pooled_heads;
+  plan.slices = value_slices(goal.operation, kernel, problem);
+  plan.rows = ceil_div<u32>(holds_keys ? source.keys : source.queries, shape.rows);
+  const int64_t sheet_jobs = int64_t{plan.rows} * plan.pooled_heads;
+  const int64_t repeats = int64_t{plan.batch} * plan.pools * plan.slices;
+  plan.jobs = jobs_per_task(sheet_jobs, repeats, shape.consumers, goal.target);
+  plan.tasks = ceil_div<int64_t>(sheet_jobs, plan.jobs);
+
+  uint64_t loads = ceil_div<uint64_t>(holds_keys ? source.queries : source.keys, shape.keys) * problem.streamed_heads;
+  if (source.indices != nullptr && !holds_keys)
+    loads = std::min(loads, uint64_t{plan.jobs} * source.width * (block / shape.keys));
+  plan.task_pages = PageBudget{shape}.most_pages(loads, static_cast<int>(plan.jobs));
+  const uint64_t reaches = uint64_t{plan.reach_items()} * plan.rows;
+  if (reaches * row_masks(shape) > Entry::max_token_masks || repeats * plan.tasks > INT32_MAX ||
+      problem.streamed_heads > max_streamed_heads) {
+    refuse("the problem is too large for a dynamic mask. Split its batch or its heads, or compile a schedule.");
+  }
+  plan.reaches = take<RowReach>(workspace, reaches);
+  plan.token_masks = take<u32>(workspace, reaches * row_masks(shape) * token_mask_words(shape));
+  plan.work = take<Work>(workspace, repeats * plan.tasks);
+  plan.queue = take<u32>(workspace, 1);
+  plan.pages = take<char>(
+      workspace, uint64_t{source.items} * plan.item_sheets() * plan.tasks * plan.task_pages * shape.page_bytes());
+  return plan;
+}
+
+DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block)
+    : device_(device),
+      goal_(goal),
+      block_(block),
+      kernel_(dynamic_kernel(goal, block)),
+      variant_{"plan.cu", device.target.arch, goal.target.is_hopper(), goal.problem.dtype,
+               kernel_shape(goal.operation, kernel_, goal.problem)},
+      read_mask_(device, variant_, "read_mask"),
+      write_tasks_(device, variant_, "write_tasks"),
+      poison_rows_(device, variant_, "poison_rows"),
+      program_(device, goal, {.kernel = kernel_, .unit = largest_unit}, variant_.shape) {}
+
+size_t DynamicPass::workspace_bytes(const DynamicMask& mask, const Operands& operands) const {
+  WorkspaceCarver carver(nullptr);
+  plan_parameters(goal_, kernel_, mask, block_, operands, carver);
+  return carver.bytes() + program_.workspace_bytes(operands);
+}
+
+void DynamicPass::run(const DynamicMask& mask, const Operands& operands, Workspace workspace, Stream stream) const {
+  WorkspaceCarver carver(workspace.data);
+  const PlanParameters plan = plan_parameters(goal_, kernel_, mask, block_, operands, carver);
+  const MaskSource& source = plan.mask;
+  const DeviceScope scope(device_);
+  const uint64_t lists = source.indices != nullptr ? source.lists() : source.items;
+  read_mask_.launch(warps_grid(uint64_t{plan.reach_items()} * plan.rows + lists), stream, plan);
+  write_tasks_.launch(warps_grid(uint64_t{source.items} * plan.item_sheets() * plan.tasks, variant_.hopper), stream,
+                      plan);
+
+  const u32 nodes = plan.batch * plan.pools * plan.slices * plan.tasks;
+  const Tasks tasks{plan.work,
+                    plan.token_masks,
+                    static_cast<int>(std::min<u32>(nodes, goal_.target.multiprocessors)),
+                    {plan.queue, nodes}};
+  program_.run(operands, tasks, {static_cast<char*>(workspace.data) + carver.bytes(), workspace.bytes - carver.bytes()},
+               stream);
+
+  if (goal_.operation != Operation::attention || source.faults == nullptr) return;
+  PoisonParameters poison{.mask = source, .out = operands.out.data};
+  std::ranges::copy(operands.out.shape, poison.shape);
+  std::ranges::copy(operands.out.strides, poison.strides);
+  poison_rows_.launch(warps_grid(uint64_t{plan.batch} * plan.query_heads * source.cell_rows()), stream, poison);
+}
+
+}  // namespace ziggs

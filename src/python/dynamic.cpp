@@ -1,0 +1,55 @@
+#include "python/dynamic.hpp"
+
+#include <algorithm>
+
+#include "python/handle.hpp"
+#include "python/kept_plans.hpp"
+
+namespace ziggs {
+
+static bool operator<(const DynamicProblem& left, const DynamicProblem& right) {
+  const auto key = [](const DynamicProblem& of) {
+    const auto& [batch, heads, kv_heads, head_dim, value_dim, dtype, with, streamed_heads] = of.problem;
+    return std::tuple(of.block, batch, heads, kv_heads, head_dim, value_dim, dtype, with.padding, with.soft_cap,
+                      with.alibi, with.sinks, with.dropout);
+  };
+  return key(left) < key(right);
+}
+
+namespace {
+
+int block_of(int64_t code) { return narrow(code / 8); }
+
+DynamicMask mask_of(const Call& call, View view, int64_t code) {
+  DynamicMask mask{.form = static_cast<MaskForm>(code % 4), .causal = code / 4 % 2 != 0};
+  if (view.ndim() != 4) refuse("the mask has the shape ", show(view.shape()), ", but it must have 4 axes.");
+  std::ranges::copy(view.shape(), mask.shape.begin());
+  mask.data = call.data("the mask", view, mask.form == MaskForm::blocks ? bool_dtype : dtype_of<int32_t>, mask.shape);
+  return mask;
+}
+
+ffi::Tensor from_dynamic(View view, int64_t code, int64_t queries, int64_t keys, int64_t query_offset) {
+  const Call call("the mask", view);
+  if (call.device() != cpu_device) refuse("the mask must be on the CPU.");
+  const DynamicMask mask = mask_of(call, view, code);
+  return make_handle({to_mask(mask, block_of(code), queries, keys, query_offset),
+                      mask.form == MaskForm::documents ? 1 : block_of(code)});
+}
+
+}  // namespace
+
+template <class Arguments>
+void run_dynamic(const Call& call, View mask, int64_t code, const Problem& problem, const Arguments& arguments,
+                 bool aligned) {
+  const DynamicMask dynamic = mask_of(call, mask, code);
+  if (dynamic.causal && !aligned) refuse("q and k differ in length, so a causal mask needs query_offset.");
+  run_plan(kept_plan<DynamicPlan<Arguments>>(DynamicProblem{problem, block_of(code)}, call.device()), call, dynamic,
+           arguments);
+}
+
+template void run_dynamic(const Call&, View, int64_t, const Problem&, const AttentionArguments&, bool);
+template void run_dynamic(const Call&, View, int64_t, const Problem&, const AttentionBackwardArguments&, bool);
+
+ZIGGS_EXPORT(from_dynamic, from_dynamic)
+
+}  // namespace ziggs
