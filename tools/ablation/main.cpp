@@ -1,12 +1,15 @@
 // Prints two Markdown tables of modelled time: each way to order a mask, and the gap to the optimum on small groups.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iomanip>
 #include <map>
 #include <set>
 
 #include "batch/inputs.hpp"
+#include "batch/output.hpp"
 #include "mask/pattern.hpp"
+#include "mask/stored.hpp"
 #include "report/text.hpp"
 #include "schedule/group.hpp"
 #include "schedule/workload.hpp"
@@ -22,8 +25,11 @@ namespace {
 using Text = const std::string&;
 using Numbers = std::vector<double>;
 
+constexpr std::array ways{"unshared", "row-major", "grouped", "greedy", "lined-up", "random", "annealed", "learned"};
+
 struct Arguments {
   std::vector<std::filesystem::path> patterns;
+  std::filesystem::path output;
   std::string gpu = "h100";
   uint64_t seed = 0;
   int small_groups = 16;
@@ -32,6 +38,7 @@ struct Arguments {
 struct Subject {
   std::string name;
   Mask mask;
+  int64_t cell_tokens = 0;
   Goal goal;
   Recipe greedy_recipe;
   Lineup lineup;                ///< The one that a learned `compile` takes.
@@ -45,7 +52,7 @@ Ordering greedy_ordering(uint64_t seed = 0, const OrderTable* table = nullptr) {
 
 Subject load_subject(const Input& input, const Target& target, uint64_t seed) {
   const Pattern pattern = load_pattern(input.path, {});
-  Subject subject{input.name, pattern.mask,
+  Subject subject{input.name, pattern.mask, pattern.cell_tokens,
                   make_goal(Operation::attention, pattern.problem, pattern.mask.shape(), target)};
   const auto ranked = rank_recipes(subject.mask, subject.goal, OrderKind::learned, false);
   subject.greedy_recipe = ranked.front().recipe;
@@ -73,14 +80,14 @@ std::vector<Lesson> learned_from(std::vector<Lesson> lessons, uint64_t seed) {
   return lessons;
 }
 
-double launch_time(const Subject& subject, std::span<const Lesson> lessons) {
+Program program_of(const Subject& subject, std::span<const Lesson> lessons) {
   OrderTable table;
   for (const Lesson& lesson : lessons) table.insert(OrderTable::key(*lesson.demand, lesson.costs), lesson.best);
-  return compile_lineup(subject.mask, subject.goal, subject.lineup, greedy_ordering(0, &table)).program.microseconds;
+  return compile_lineup(subject.mask, subject.goal, subject.lineup, greedy_ordering(0, &table)).program;
 }
 
 struct Comparison {
-  Numbers times_us;  ///< Unshared, row-major, grouped, greedy, lined up, random, annealed and learned.
+  std::array<Program, ways.size()> programs;
   double greedy_us = 0;
   int64_t episodes = 0;
 };
@@ -89,14 +96,14 @@ Comparison compare_orders(const Subject& subject, uint64_t seed) {
   const std::vector<Lesson> greedy = greedy_lessons(subject.demands, model_costs(subject.goal, subject.lineup.recipe));
   const std::vector<Lesson> learned = learned_from(greedy, seed);
   const auto on_greedy_recipe = [&](const Ordering& ordering) {
-    return compile_recipe(subject.mask, subject.goal, subject.greedy_recipe, ordering).program.microseconds;
+    return compile_recipe(subject.mask, subject.goal, subject.greedy_recipe, ordering).program;
   };
-  Comparison result{.greedy_us = on_greedy_recipe(greedy_ordering())};
-  const double lined_up_us = launch_time(subject, greedy);
-  for (const Lesson& lesson : learned) result.episodes += lesson.episodes;
+  const Program greedy_program = on_greedy_recipe(greedy_ordering());
+  const Program lined_up = program_of(subject, greedy);
   // As in `compile`, the greedy orders stay if shorter tasks balance worse.
   const auto kept = [&](std::span<const Lesson> lessons) {
-    return std::min(lined_up_us, launch_time(subject, lessons));
+    const Program program = program_of(subject, lessons);
+    return lined_up.microseconds < program.microseconds ? lined_up : program;
   };
   const auto searched = [&](auto search) {
     std::vector<Lesson> lessons = greedy;
@@ -104,15 +111,18 @@ Comparison compare_orders(const Subject& subject, uint64_t seed) {
                  [&](size_t at) { lessons[at].best = search(greedy[at], learned[at].episodes, (seed << 32) + at); });
     return kept(lessons);
   };
-  result.times_us = {compile_program(subject.mask, subject.goal, {OrderKind::unshared}).program.microseconds,
-                     compile_program(subject.mask, subject.goal, {OrderKind::row_major}).program.microseconds,
-                     on_greedy_recipe({OrderKind::row_major}),
-                     result.greedy_us,
-                     lined_up_us,
-                     searched(search_randomly),
-                     searched(anneal),
-                     kept(learned)};
+  Comparison result{{compile_program(subject.mask, subject.goal, {OrderKind::unshared}).program,
+                     compile_program(subject.mask, subject.goal, {OrderKind::row_major}).program,
+                     on_greedy_recipe({OrderKind::row_major}), greedy_program, lined_up, searched(search_randomly),
+                     searched(anneal), kept(learned)},
+                    greedy_program.microseconds};
+  for (const Lesson& lesson : learned) result.episodes += lesson.episodes;
   return result;
+}
+
+void store_program(const Subject& subject, const Program& program, const std::filesystem::path& directory) {
+  OutputDirectory(directory).store(
+      subject.name, {.mask = encode_mask(subject.mask), .cell_tokens = subject.cell_tokens, .programs = {{program}}});
 }
 
 /// Each small group's time over its optimum.
@@ -150,15 +160,20 @@ std::string cells(const Numbers& values, int decimals) {
   return text;
 }
 
-void print_orders(std::span<const Subject> subjects, uint64_t seed) {
+void print_orders(std::span<const Subject> subjects, const Arguments& arguments) {
   print_line(
       "| Case | Unshared | Row-major | Grouped | Greedy | Lined up | Random | Annealed | Learned | Simulator calls |");
   print_line("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
   std::map<size_t, Numbers> ratios;
   for (const Subject& subject : subjects) {
-    const auto [times_us, greedy_us, episodes] = compare_orders(subject, seed);
+    const auto [programs, greedy_us, episodes] = compare_orders(subject, arguments.seed);
+    Numbers times_us;
+    for (size_t way = 0; way < ways.size(); ++way) {
+      times_us.push_back(programs[way].microseconds);
+      ratios[way].push_back(times_us[way] / greedy_us);
+      if (!arguments.output.empty()) store_program(subject, programs[way], arguments.output / ways[way]);
+    }
     print_line(concat("| ", subject.name, " |", cells(times_us, 1), " ", format_count(episodes), " |"));
-    for (size_t way = 0; way < times_us.size(); ++way) ratios[way].push_back(times_us[way] / greedy_us);
   }
   Numbers means;
   for (const auto& [way, of_way] : ratios) means.push_back(geometric_mean(of_way));
@@ -190,7 +205,7 @@ ExitStatus ablate(const Arguments& arguments) {
     subjects.push_back(load_subject(input, target, arguments.seed));
   print_line(concat("Microseconds of attention, modelled for the ", target.name, ":"));
   print_line("");
-  print_orders(subjects, arguments.seed);
+  print_orders(subjects, arguments);
   if (arguments.small_groups == 0) return ExitStatus::success;
   print_line("");
   print_line("Modelled time over the optimum, on small groups:");
@@ -201,6 +216,8 @@ ExitStatus ablate(const Arguments& arguments) {
 
 void define(Command& command, Arguments& arguments) {
   command.positional("PATTERN", "Masks with their JSON defaults, generators, or directories", arguments.patterns);
+  command.option("-o,--output", "DIR", "Also write each way's schedule, as DIR/WAY/NAME.zsched",
+                 [&](Text text) { arguments.output = text; });
   command.option("--gpu", "NAME", "The GPU to model (default: h100)", [&](Text text) { arguments.gpu = text; });
   command.option("--seed", "N", "The seed for every search (default: 0)",
                  [&](Text text) { arguments.seed = parse_integer<uint64_t>(text, 0); });
