@@ -1,165 +1,131 @@
-"""Times Ziggs and tuned FlexAttention on each case in one run, and prints the tables for the docs.
+"""Times Ziggs, tuned FlexAttention and the specialised peers on each case, and prints the tables for the docs.
 
 It writes the masks, compiles and tunes them, and checks every contestant's output against float64.
-Flex's tilings compile side by side while Ziggs tunes, and then the cases take the GPU in turn.
+Each case has a process. Those compile side by side while Ziggs tunes, and then take the GPU in turn,
+also with other runs. OUT/cases/ has each result as soon as it is known.
 """
 
 import argparse
+import json
 import multiprocessing
 import os
-from functools import partial
-from statistics import geometric_mean
+import time
+from collections import deque
+from multiprocessing import forkserver
+from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
-import flex
+import numpy as np
 import torch
-import ziggs
-from accuracy import Reference
+from attention_tables import print_tables
 from cases import CASES, HELD_OUT, Case
-from driver import Result, card_name, make_parser, print_table, run_program, save, write_masks
-from plan import Plan, sizes_of, tensors_of
-from timing import in_turns
-from torch import Tensor
+from contest import Contest
+from driver import Result, card_name, make_parser, run_program, save, write_masks
+from peers import SPECIALISED, Problem
+from timing import gpu_to_itself
 
-ALL_CASES = CASES + HELD_OUT
-PEER_RELATIVE_ERROR = 1e-2
-FINALISTS = 2
-ROUNDS = 3
-OTHERS = {"untuned": "Untuned", "sm_80": "sm_80 source"}
-SHARPENING = 8  # Q and K are checked again at this scale.
+ALL_CASES = {case.name: case for case in CASES + HELD_OUT}
 
 
-def step(attend: flex.Attend, inputs: list[Tensor], upstream: Tensor | None) -> list[Tensor]:
-    leaves = [x.detach().requires_grad_(upstream is not None) for x in inputs]
-    out = attend(*leaves)
-    return [out.detach(), *(() if upstream is None else torch.autograd.grad(out, leaves, upstream))]
+def worker_context() -> Any:
+    """Workers share the slow imports, which must not start CUDA before the fork."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._inductor.compile_fx", "torch._inductor.choices", "ziggs"])
+    forkserver.ensure_running()
+    return context
 
 
-def our_contestants(case: Case, arguments: argparse.Namespace, inputs: list[Tensor]) -> dict[str, flex.Attend]:
-    paths = {name: arguments.out / name / f"{case.name}.zsched" for name in ("tuned", "untuned")}
-    ours: dict[str, flex.Attend] = {
-        name: partial(ziggs.attention, schedule=ziggs.load(path), strict=True) for name, path in paths.items()
-    }
-    if not arguments.backward:
-        tensors = [*inputs, torch.empty_like(inputs[0])]
-        plan = Plan(arguments.build, paths["untuned"], "attention", sizes_of(case), tensors, "sm_80")
-        ours["sm_80"] = lambda *_: plan()
-    return ours
+def passes_of(arguments: argparse.Namespace) -> list[str]:
+    return ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
 
 
-def measure(index: int, arguments: argparse.Namespace, ready: Any, gpu: Any) -> Result:
-    case = ALL_CASES[index]
+def run_on_passes(arguments: argparse.Namespace, *command: Any) -> dict[tuple[str, str], Result]:
+    return run_program(arguments, *command, "--op", ",".join(passes_of(arguments)))
+
+
+def result_path(arguments: argparse.Namespace, case: Case) -> Path:
+    return Path(arguments.out / "cases" / f"{case.name}.json")
+
+
+def measure(name: str, arguments: argparse.Namespace, peers: list[str], tuned: Any) -> None:
+    case = ALL_CASES[name]
     os.nice(10)
-    try:
-        torch.manual_seed(arguments.seed)
-        cells = torch.from_numpy(case.mask(arguments.seed).copy()).cuda()
-        *inputs, gradient = tensors_of(case, "attention", 0, torch.bfloat16)
-        upstream = gradient if arguments.backward else None
-        run = partial(step, inputs=inputs, upstream=upstream)
-        peers = {}
-        for name, tiling in flex.tunings(case, arguments.backward):
-            try:
-                peers[name] = partial(run, flex.prepared(case, cells, tiling, arguments.seed, run))
-            except Exception as failure:  # Triton refuses some tilings.
-                print(f"{case.name}: Flex {name} failed: {str(failure)[:160]}", flush=True)
-            torch.cuda.empty_cache()
-    finally:
-        ready.wait()
-    with gpu:
-        ours = {name: partial(run, attend) for name, attend in our_contestants(case, arguments, inputs).items()}
-        reference = Reference(case, cells, inputs, upstream)
-        result: Result = {"error": max(reference.share_of_allowed(work()) for work in ours.values())}
-        for name, work in list(peers.items()):
-            if reference.relative_error(work()) > PEER_RELATIVE_ERROR:
-                print(f"{case.name}: Flex {name} is wrong", flush=True)
-                del peers[name]
-        del reference
-        result["tilings"] = in_turns(peers, 1)
-        finalists = sorted(peers, key=result["tilings"].get)[:FINALISTS]
-        times = in_turns({**ours, **{name: peers[name] for name in finalists}}, ROUNDS)
-        result |= {"flex": min(times[name] for name in finalists)} | {name: times[name] for name in ours}
-        for x in inputs[:2]:
-            x *= SHARPENING
-        result["sharp error"] = Reference(case, cells, inputs, upstream).share_of_allowed(ours["tuned"]())
-        torch.cuda.empty_cache()
-    print(case.name, {name: round(value, 2) for name, value in result.items() if name != "tilings"}, flush=True)
-    return result
+    torch.set_num_threads(1)
+    torch.autograd.set_multithreading_enabled(False)  # Another thread would not share the lock holder's priority.
+    start = time.process_time()
+    mask = arguments.out / "masks" / f"{case.name}.npy"
+    untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
+    compiled = run_on_passes(arguments, "ziggs-sched", "compile", mask, *untuned)
+    problem = Problem(case, torch.from_numpy(np.load(mask)), arguments.seed, arguments.backward, arguments.triton_ops)
+    contest = Contest(problem, arguments, peers)
+    contest.failures |= {peer: "the process failed with these peers" for peer in arguments.peers if peer not in peers}
+    setup_s = time.process_time() - start
+    tuned.wait()
+    result = contest.run() | {"setup_s": setup_s}
+    print(name, {key: round(value, 2) for key, value in result.items() if isinstance(value, float)}, flush=True)
+    result["compile"] = [compiled[case.name, each] for each in passes_of(arguments)]
+    result["tune"] = json.loads((arguments.out / "tune.json").read_text())[case.name]
+    result_path(arguments, case).write_text(json.dumps(result) + "\n")
 
 
-def speed_up(result: Result, name: str) -> float:
-    return float(result["flex"] / result[name])
+def tune(arguments: argparse.Namespace, cases: list[Case], masks: list[Path]) -> None:
+    with gpu_to_itself():
+        tuned = run_on_passes(arguments, "ziggs-tune", *masks, "-o", arguments.out / "tuned")
+    lines = {case.name: [tuned[case.name, each] for each in passes_of(arguments)] for case in cases}
+    (arguments.out / "tune.json").write_text(json.dumps(lines) + "\n")
 
 
-def sharing(result: Result) -> float:
-    passes = result["compile"]
-    return float(sum(each["unshared_bytes"] for each in passes) / sum(each["loaded_bytes"] for each in passes))
-
-
-def case_row(case: Case, result: Result) -> Result:
-    products = 7 if len(result["compile"]) > 1 else 2  # What the result needs, not what Ziggs works out twice.
-    pairs = result["compile"][0]["live_pairs"] * case.batch * case.heads / case.mask_heads
-    return {
-        "Case": case.name,
-        "Tuned Flex": round(result["flex"]),
-        "Ziggs": round(result["tuned"]),
-        "Speed-up": speed_up(result, "tuned"),
-        "Live TFLOP/s": round(2 * products * case.head_dim * pairs / result["tuned"] / 1e6),
-        **{heading: round(result[name]) for name, heading in OTHERS.items() if name in result},
-        "Sharing": sharing(result),
-        "Error / allowed": result["error"],
-        f"At {SHARPENING} times": result["sharp error"],
-        "Kernel": ", ".join(each["winner"].split(",")[0] for each in result["tune"][-2:]),
-    }
-
-
-def family_row(families: list[str], results: list[Result]) -> Result:
-    def mean(name: str) -> float:
-        return geometric_mean(speed_up(result, name) for result in results)
-
-    return {
-        "Cases": f"{len(results)} {', '.join(families)}",
-        "Speed-up": mean("tuned"),
-        "Least": min(speed_up(result, "tuned") for result in results),
-        **{heading: mean(name) for name, heading in OTHERS.items() if name in results[0]},
-        "Sharing": geometric_mean(map(sharing, results)),
-    }
+def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
+    """A case whose process fails has one more try, without the specialised peers."""
+    context = worker_context()
+    masks = write_masks(arguments, cases)
+    (arguments.out / "cases").mkdir(exist_ok=True)
+    for case in cases:
+        result_path(arguments, case).unlink(missing_ok=True)
+    tuned = context.Event()
+    waiting = deque((case, arguments.peers) for case in cases)
+    running: dict[Any, tuple[Any, Case, list[str]]] = {}
+    while waiting or running:
+        while waiting and len(running) < arguments.jobs:
+            case, peers = waiting.popleft()
+            worker = context.Process(None, measure, case.name, (case.name, arguments, peers, tuned), daemon=True)
+            worker.start()
+            running[worker.sentinel] = worker, case, peers
+        if not tuned.is_set():
+            tune(arguments, cases, masks)
+            tuned.set()
+        for worker, case, peers in map(running.pop, wait(running)):
+            worker.join()
+            if peers and not result_path(arguments, case).exists():
+                waiting.append((case, []))
 
 
 def main() -> None:
     parser = make_parser(__doc__, CASES, HELD_OUT)
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
+    parser.add_argument("--peers", nargs="*", choices=SPECIALISED, default=list(SPECIALISED), help="beside Flex")
+    parser.add_argument("--triton-ops", type=Path, metavar="DIR", help="Triton 3.1's blocksparse/, for xFormers")
+    parser.add_argument("--jobs", type=int, default=24, help="cases under way at once, each with 1 to 2 GB of the GPU")
+    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
     arguments = parser.parse_args()
-    passes = ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
-    cases = [case for case in ALL_CASES if case.name in arguments.only]
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, context.Pool(len(cases)) as pool:
-        ready = manager.Barrier(len(cases) + 1)
-        shared = arguments, ready, manager.Lock()
-        measuring = pool.starmap_async(measure, [(ALL_CASES.index(case), *shared) for case in cases], chunksize=1)
-        masks = *write_masks(arguments, cases), "--op", ",".join(passes)
-        untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
-        compiled = run_program(arguments, "ziggs-sched", "compile", *masks, *untuned)
-        tuned = run_program(arguments, "ziggs-tune", *masks, "-o", arguments.out / "tuned")
-        ready.wait()
-        measured = measuring.get()
-    results: dict[str, Result] = {
-        case.name: result
-        | {
-            "compile": [compiled[case.name, each] for each in passes],
-            "tune": [tuned[case.name, each] for each in passes],
-        }
-        for case, result in zip(cases, measured, strict=True)
-    }
-    save(arguments, results)
-    print_table(case_row(case, results[case.name]) for case in cases)
-    print_table(
-        family_row(families, chosen)
-        for families in (["fine"], ["coarse"], ["fine", "coarse"], ["token"], ["fine", "coarse", "token"])
-        if (chosen := [results[case.name] for case in cases if case.family in families])
-    )
-    if wrong := [name for name, result in results.items() if max(result["error"], result["sharp error"]) > 1]:
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    cases = [case for name, case in ALL_CASES.items() if name in arguments.only]
+    if not arguments.saved:
+        measure_all(arguments, cases)
+    paths = {case: result_path(arguments, case) for case in cases}
+    results = {case: json.loads(path.read_text()) for case, path in paths.items() if path.exists()}
+    if not arguments.saved:
+        save(arguments, {case.name: result for case, result in results.items()})
+    if results:
+        print_tables(results)
+    if wrong := [case.name for case, result in results.items() if max(result["error"], result["sharp error"]) > 1]:
         raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
+    if missing := [case.name for case in cases if case not in results]:
+        raise SystemExit(f"There is no result for {', '.join(missing)}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def make_parser(
 
 
 def write_masks(arguments: argparse.Namespace, cases: list[Case]) -> list[Path]:
-    write(cases, arguments.out / "masks", arguments.seed)
+    with ThreadPoolExecutor(4) as pool:  # A mask of single tokens takes seconds, and gigabytes.
+        list(pool.map(lambda case: write([case], arguments.out / "masks", arguments.seed), cases))
     return [arguments.out / "masks" / f"{case.name}.npy" for case in cases]
 
 
@@ -54,10 +56,10 @@ def save(arguments: argparse.Namespace, results: Result) -> None:
 
 
 def print_table(rows: Iterable[Result]) -> None:
-    """Each row maps the headings to text, a whole number or a ratio. The first row has them all."""
+    """Each row maps the headings to text, a whole number, a ratio or None. The first row has them all."""
     rows = list(rows)
     print("\n| " + " | ".join(rows[0]) + " |")
     print("|" + "|".join("---" if isinstance(cell, str) else "--:" for cell in rows[0].values()) + "|")
     for row in rows:
-        cells = (row.get(heading, "") for heading in rows[0])
+        cells = ("" if row.get(heading) is None else row[heading] for heading in rows[0])
         print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")

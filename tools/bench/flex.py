@@ -34,25 +34,34 @@ def pooled(cells: torch.Tensor, block: int, tile: tuple[int, int], reduce: Any) 
     return cells
 
 
-def block_mask(case: Case, cells: torch.Tensor, tile: tuple[int, int], seed: int) -> BlockMask:
+def live_tiles(case: Case, cells: torch.Tensor, tile: tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Those that the mask cuts, and those that are full."""
     some, full = (pooled(cells, case.block, tile, reduce) for reduce in (torch.any, torch.all))
     if case.causal:
         first_query = torch.arange(0, case.tokens, tile[0], device=cells.device)[:, None]
         first_key = torch.arange(0, case.tokens, tile[1], device=cells.device)
         some = some & (first_key < first_query + tile[0])
         full = full & (first_key + tile[1] - 1 <= first_query)
-    drawn = None if case.draw is None else torch.from_numpy(case.drawn(seed)).to(cells.device)
+    return some & ~full, full
+
+
+def listed(tiles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's count of tiles, and its columns with those first."""
+    order = tiles.contiguous().int().argsort(dim=-1, descending=True, stable=True)
+    return tiles.sum(-1).int()[None], order.int()[None]
+
+
+def block_mask(case: Case, cells: torch.Tensor, tile: tuple[int, int], seed: int) -> BlockMask:
+    """It is worked out wherever the cells are, and then moved to the GPU."""
+    drawn = None if case.draw is None else torch.from_numpy(case.drawn(seed)).cuda()
     rule, block, causal, per_head = case.rule, case.block, case.causal, case.mask_heads > 1
 
     def mask_mod(batch: Any, head: Any, query: Any, key: Any) -> Any:
         keep = rule(drawn, head if per_head else 0, query // block, key // block)
         return keep & (key <= query) if causal else keep
 
-    def listed(tiles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        order = tiles.int().argsort(dim=-1, descending=True, stable=True)
-        return tiles.sum(-1).int()[None], order.int()[None]
-
-    return BlockMask.from_kv_blocks(*listed(some & ~full), *listed(full), BLOCK_SIZE=tile, mask_mod=mask_mod)
+    cut, full = live_tiles(case, cells, tile)
+    return BlockMask.from_kv_blocks(*listed(cut), *listed(full), BLOCK_SIZE=tile, mask_mod=mask_mod).to("cuda")
 
 
 def tunings(case: Case, backward: bool) -> Iterator[tuple[str, Tiling]]:
@@ -87,11 +96,14 @@ def compiled_attention() -> Attend:
     return torch.compile(flex_attention, dynamic=False)
 
 
-def prepared(case: Case, cells: torch.Tensor, tiling: Tiling, seed: int, run: Callable[[Attend], object]) -> Attend:
+def compiled(case: Case, mask: BlockMask, options: dict[str, int] | None, run: Callable[[Attend], object]) -> Attend:
     """It compiles during one `run`."""
-    tile, options = tiling
-    mask = block_mask(case, cells, tile, seed)
     attend = partial(compiled_attention(), block_mask=mask, kernel_options=options, enable_gqa=case.group > 1)
     with small_backward_tiles() if options else nullcontext():
         run(attend)
     return attend
+
+
+def prepared(case: Case, cells: torch.Tensor, tiling: Tiling, seed: int, run: Callable[[Attend], object]) -> Attend:
+    tile, options = tiling
+    return compiled(case, block_mask(case, cells, tile, seed), options, run)

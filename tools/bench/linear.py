@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from accuracy import relative_error
 from driver import Result, card_name, make_parser, print_table, run_program, save
 from plan import Plan
 from timing import in_turns
@@ -44,7 +45,7 @@ def measure(arguments: argparse.Namespace, shape: tuple[int, int], block: int, d
     unpruned = dense.clone()
     blocks *= live[:, :, None, None]
     exact = x.double() @ dense.double().T
-    if not (error := float((plan.fresh_result() - exact).norm() / exact.norm())) < 1e-2:
+    if not (error := relative_error([plan.fresh_result()], [exact])) < 1e-2:
         raise SystemExit(f"{name} is off by {error:.1e}")
     linear = partial(torch.nn.functional.linear, x)
     times = in_turns({"unpruned": partial(linear, unpruned), "pruned": partial(linear, dense), "ziggs": plan}, ROUNDS)

@@ -16,6 +16,7 @@ from typing import Literal
 
 import cusparse
 import torch
+from accuracy import relative_error
 from cases import Case
 
 Operation = Literal["sddmm", "spmm"]
@@ -86,7 +87,7 @@ class Workload:
             found, exact = result[-1, -len(columns) :], self.left[-1, -1, -self.block :].double() @ right.mT
         else:
             found, exact = result[-1, -1, -self.block :], (self.left[-1, -len(columns) :].double() @ right).sum(0)
-        return float((found - exact).norm() / exact.norm())
+        return relative_error([found], [exact])
 
 
 def require_small(elements: int) -> None:
@@ -95,9 +96,9 @@ def require_small(elements: int) -> None:
 
 
 @cache
-def triton_matmul(path: Path) -> ModuleType:
+def triton_module(path: Path) -> ModuleType:
     # Under its old name, the file's relative imports find the installed Triton.
-    spec = importlib.util.spec_from_file_location("triton.ops.blocksparse.matmul", path)
+    spec = importlib.util.spec_from_file_location(f"triton.ops.blocksparse.{path.stem}", path)
     if spec is None or spec.loader is None:
         raise ValueError(f"{path} is not a Python file")
     module = importlib.util.module_from_spec(spec)
@@ -159,7 +160,7 @@ def blocked_ell_peer(work: Workload) -> Peer:
 def makers(op: Operation, dtype: torch.dtype, triton_file: Path) -> dict[str, Callable[[Workload], Peer]]:
     chosen: dict[str, Callable[[Workload], Peer]] = {"cuSPARSE BSR": bsr_peer}
     if dtype != torch.float32:
-        chosen["Triton"] = partial(triton_peer, module=triton_matmul(triton_file))
+        chosen["Triton"] = partial(triton_peer, module=triton_module(triton_file))
         if op == "spmm":
             chosen["cuSPARSE Blocked-ELL"] = blocked_ell_peer
     elif op == "sddmm":

@@ -28,6 +28,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import ziggs
+from accuracy import relative_error
 from cases import Case, table
 from driver import Result, make_parser, print_table, save
 from torch import Tensor
@@ -251,12 +252,6 @@ def milliseconds(graph: torch.cuda.CUDAGraph, seconds: float) -> list[float]:
         end.synchronize()
         samples.append(start.elapsed_time(end))
     return samples
-
-
-def relative_error(found: Sequence[Any], expected: Sequence[Any]) -> float:
-    """The largest over the pairs. NaN counts as infinite."""
-    pairs = ((torch.as_tensor(a).float(), torch.as_tensor(b).float()) for a, b in zip(found, expected, strict=True))
-    return max(float(((a - b).norm() / b.norm()).nan_to_num(torch.inf, torch.inf)) for a, b in pairs)
 
 
 def trial_of(setting: Setting, attend: Attend) -> Trial:
