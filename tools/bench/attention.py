@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 import torch
 from attention_tables import print_tables
-from cases import CASES, HELD_OUT, Case
+from cases import CASES, HELD_OUT, HELD_OUT_TOKENS, Case
 from contest import Contest
 from driver import Result, card_name, make_parser, run_program, save, write_masks
 from peers import SPECIALISED, Problem
 from timing import gpu_to_itself
 
-ALL_CASES = {case.name: case for case in CASES + HELD_OUT}
+ALL_CASES = {case.name: case for case in CASES + HELD_OUT + HELD_OUT_TOKENS}
 
 
 def worker_context() -> Any:
@@ -104,7 +104,7 @@ def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
 
 
 def main() -> None:
-    parser = make_parser(__doc__, CASES, HELD_OUT)
+    parser = make_parser(__doc__, CASES, HELD_OUT, HELD_OUT_TOKENS)
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     parser.add_argument("--peers", nargs="*", choices=SPECIALISED, default=list(SPECIALISED), help="beside Flex")
     parser.add_argument("--triton-ops", type=Path, metavar="DIR", help="Triton 3.1's blocksparse/, for xFormers")

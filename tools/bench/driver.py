@@ -15,19 +15,21 @@ Result = dict[str, Any]
 
 
 def make_parser(
-    description: str | None, cases: Sequence[Case] = (), held_out: Sequence[Case] = ()
+    description: str | None,
+    cases: Sequence[Case] = (),
+    held_out: Sequence[Case] = (),
+    held_out_tokens: Sequence[Case] = (),
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="a directory for masks, schedules and results.json")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--seed", type=int, default=0)
     if cases:
-        names, others = ([case.name for case in each] for each in (cases, held_out))
-        parser.add_argument("--only", nargs="+", choices=names + others, default=names, metavar="NAME")
-        if others:
-            parser.add_argument(
-                "--held-out", dest="only", action="store_const", const=others, help="the held-out cases"
-            )
+        names, blocks, tokens = ([case.name for case in each] for each in (cases, held_out, held_out_tokens))
+        parser.add_argument("--only", nargs="+", choices=names + blocks + tokens, default=names, metavar="NAME")
+        for option, others in {"--held-out": blocks, "--held-out-tokens": tokens}.items():
+            if others:
+                parser.add_argument(option, dest="only", action="store_const", const=others, help="those cases instead")
     return parser
 
 

@@ -4,13 +4,16 @@
 #include "batch/output.hpp"
 #include "mask/pattern.hpp"
 #include "mask/stored.hpp"
-#include "reorder/compile.hpp"
+#include "reorder/search.hpp"
 #include "tools/bench/error.hpp"
 #include "tune/card.hpp"
 
 using namespace ziggs;
 
 namespace {
+
+/// Other orders of the tokens are timed unless the model has them this many times slower.
+constexpr double reordering_margin = 2;
 
 struct Choice {
   const Reordered* tokens;
@@ -30,7 +33,7 @@ Program fastest(const std::vector<Choice>& choices, const Goal& goal, const Tria
   const auto candidate = [&](const Choice& choice, OrderKind order) {
     return Candidate{"", [&, choice, order, program = &programs.emplace_back()] {
                        *program = compile_recipe(choice.tokens->held, goal, choice.recipe, {order}).program;
-                       program->tokens = choice.tokens->tokens;
+                       choice.tokens->adopt(*program, goal);
                        return Prepared{program->microseconds, make_trial(*program)};
                      }};
   };
@@ -54,7 +57,7 @@ extern "C" const char* ziggs_search_all(const char* path, const char* directory,
     const auto workload = std::make_shared<const Workload>(Operation::attention, pattern.mask, pattern.cell_tokens,
                                                            pattern.problem, card.target);
     const Reordered given{{}, workload->mask};
-    const std::optional<Reordered> other = find_reordered(*workload, {OrderKind::learned});
+    const std::optional<Reordered> other = find_reordered(*workload, {OrderKind::learned}, reordering_margin);
     std::vector<Choice> choices;
     add_choices(choices, given, workload->goal);
     if (other) add_choices(choices, *other, workload->goal);

@@ -53,6 +53,14 @@ for each in ARITHMETIC:
     setattr(Traced, f"__r{each}__", forwarded(each, True))
 
 
+def essence(x: Any) -> Any:
+    """What a function does, with no address in it."""
+    if not callable(x):
+        return x
+    captured = [essence(cell.cell_contents) for cell in x.__closure__ or ()]
+    return x.__code__.co_code, x.__code__.co_consts, x.__code__.co_names, captured
+
+
 def traced_rule(case: Case, needs_rule: bool) -> Callable[..., Any]:
     """Without the rule it is only causal. What the case drew is the first of `tables`, with bools as int8."""
     import cutlass
@@ -69,8 +77,6 @@ def traced_rule(case: Case, needs_rule: bool) -> Callable[..., Any]:
         return scalar_to_ssa(keep, cutlass.Boolean)
 
     # The key of its compiled kernels.
-    code = case.rule.__code__
-    captured = [cell.cell_contents for cell in case.rule.__closure__ or ()]
-    rule = code.co_code, code.co_consts, code.co_names, captured, case.block, case.mask_heads > 1
+    rule = *essence(case.rule), case.block, case.mask_heads > 1
     vars(mask_mod)["__cute_hash__"] = repr((needs_rule and rule, case.causal))
     return mask_mod
