@@ -24,7 +24,7 @@ def make_schedules(arguments: argparse.Namespace, masks: list[Path]) -> Path:
 
 def print_times(results: Result, kind: str) -> None:
     times = {name: result[kind] for name, result in results.items()}
-    rows = [{"Case": name} | {way.capitalize(): round(each[way], 1) for way in WAYS} for name, each in times.items()]
+    rows = [{"Case": name} | {way.capitalize(): each[way] for way in WAYS} for name, each in times.items()]
     means = {way: geometric_mean(each[way] / each["greedy"] for each in times.values()) for way in WAYS}
     print(f"\n{kind.capitalize()} microseconds:")
     print_table([*rows, {"Case": "Over greedy"} | {way.capitalize(): f"{mean:.4f}" for way, mean in means.items()}])
@@ -33,7 +33,7 @@ def print_times(results: Result, kind: str) -> None:
 def main() -> None:
     parser = make_parser(__doc__, FINE)
     parser.add_argument("--schedules", type=Path, metavar="DIR", help="what `ziggs-ablate -o` wrote for these masks")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     arguments = parser.parse_args()
     cases = [case for case in FINE if case.name in arguments.only]
     masks = write_masks(arguments, cases)

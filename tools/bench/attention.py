@@ -6,6 +6,7 @@ also with other runs. OUT/cases/ has each result as soon as it is known.
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -53,6 +54,7 @@ def result_path(arguments: argparse.Namespace, case: Case) -> Path:
 def measure(name: str, arguments: argparse.Namespace, peers: list[str], tuned: Any) -> None:
     case = ALL_CASES[name]
     os.nice(10)
+    gc.freeze()  # Collections while compiling then pass over what the imports made.
     torch.set_num_threads(1)
     torch.autograd.set_multithreading_enabled(False)  # Another thread would not share the lock holder's priority.
     start = time.process_time()

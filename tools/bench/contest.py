@@ -6,25 +6,36 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 
 import torch
 import ziggs
 from accuracy import Reference, relative_error
-from cases import Case
 from driver import Result
 from flex import Attend
 from peers import SPECIALISED, Problem, Refusal, Way, flex_attention, step
-from plan import Plan, sizes_of, tensors_of
+from plan import Plan, empty_tensors, sizes_of, tensors_of
 from timing import gpu_to_itself, in_turns
 from torch import Tensor
 
 PEER_RELATIVE_ERROR = 1e-2
 FINALISTS = 2  # Of each peer.
+RUNNER_UP_MARGIN = 1.2  # A specialised peer's second way is timed again if its first time was this close.
 ROUNDS = 3
 SHARPENING = 8  # Q and K are checked again at this scale.
 PATIENCE_S = 60  # A kernel that hangs ends its process, so that the other cases go on.
 
 Work = Callable[[], list[Tensor]]
+
+
+def finalists_of(times: dict[str, float]) -> dict[str, list[str]]:
+    finalists: dict[str, list[str]] = {}
+    for name in sorted(times, key=times.__getitem__):
+        peer = name.split(":")[0]
+        best = finalists.setdefault(peer, [])
+        if not best or (len(best) < FINALISTS and (peer == "Flex" or times[name] < RUNNER_UP_MARGIN * times[best[0]])):
+            best.append(name)
+    return finalists
 
 
 class Contest:
@@ -39,6 +50,10 @@ class Contest:
                 for name, build in ways(problem):
                     with self.attempt(f"{peer}: {name}"):
                         self.ways[f"{peer}: {name}"] = build()
+        # What can be done beforehand shortens the turn on the GPU.
+        if not problem.backward:
+            self.sm_80_plan(empty_tensors(problem.case))
+        torch.cuda.current_blas_handle()
         torch.cuda.empty_cache()
 
     @contextmanager
@@ -51,15 +66,20 @@ class Contest:
             kind = "" if isinstance(failure, Refusal) else f"{type(failure).__name__}: "
             self.failures[name] = kind + " ".join(str(failure).split())[:200]
 
-    def ours(self, case: Case, inputs: list[Tensor]) -> dict[str, Attend]:
-        arguments = self.arguments
-        paths = {name: arguments.out / name / f"{case.name}.zsched" for name in ("tuned", "untuned")}
+    def schedule_path(self, kind: str) -> Path:
+        return Path(self.arguments.out / kind / f"{self.problem.case.name}.zsched")
+
+    def sm_80_plan(self, tensors: list[Tensor]) -> Plan:
+        sizes = sizes_of(self.problem.case)
+        return Plan(self.arguments.build, self.schedule_path("untuned"), "attention", sizes, tensors, "sm_80")
+
+    def ours(self, inputs: list[Tensor]) -> dict[str, Attend]:
         ours: dict[str, Attend] = {
-            name: partial(ziggs.attention, schedule=ziggs.load(path), strict=True) for name, path in paths.items()
+            kind: partial(ziggs.attention, schedule=ziggs.load(self.schedule_path(kind)), strict=True)
+            for kind in ("tuned", "untuned")
         }
-        if not arguments.backward:
-            tensors = [*inputs, torch.empty_like(inputs[0])]
-            plan = Plan(arguments.build, paths["untuned"], "attention", sizes_of(case), tensors, "sm_80")
+        if not self.problem.backward:
+            plan = self.sm_80_plan([*inputs, torch.empty_like(inputs[0])])
             ours["sm_80"] = lambda *_: plan()
         return ours
 
@@ -90,17 +110,14 @@ class Contest:
         *inputs, gradient = tensors_of(case, "attention", 0, torch.bfloat16)
         upstream = gradient if self.problem.backward else None
         tensors = inputs if upstream is None else [*inputs, upstream]
-        ours = {name: partial(step, attend, *tensors) for name, attend in self.ours(case, inputs).items()}
+        ours = {name: partial(step, attend, *tensors) for name, attend in self.ours(inputs).items()}
         reference = Reference(case, cells, inputs, upstream)
         result: Result = {"error": max(reference.share_of_allowed(work()) for work in ours.values())}
         peers = self.right_peers(tensors, reference)
         del reference
 
         result["ways"] = in_turns(peers, 1)
-        ranked: dict[str, list[str]] = {}
-        for name in sorted(peers, key=result["ways"].get):
-            ranked.setdefault(name.split(":")[0], []).append(name)
-        finalists = {peer: names[:FINALISTS] for peer, names in ranked.items()}
+        finalists = finalists_of(result["ways"])
         times = in_turns(ours | {name: peers[name] for names in finalists.values() for name in names}, ROUNDS)
         result |= {name: times[name] for name in ours}
         result["peers"] = {peer: min(times[name] for name in names) for peer, names in finalists.items()}

@@ -16,6 +16,7 @@ import flex
 import torch
 from cases import Case
 from flex import Attend
+from plan import empty_tensors
 from sparse_peers import require_small, triton_module
 from torch import Tensor
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
@@ -57,10 +58,7 @@ class Problem:
 
     def rehearse(self, attend: Attend) -> None:
         """Calls it on tensors that nothing has written."""
-        case = self.case
-        heads = [case.heads, case.kv_heads, case.kv_heads] + [case.heads] * self.backward
-        empty = partial(torch.empty, dtype=torch.bfloat16, device="cuda")
-        step(attend, *(empty(case.batch, each, case.tokens, case.head_dim) for each in heads))
+        step(attend, *empty_tensors(self.case)[: 4 if self.backward else 3])
 
 
 Ways = Iterator[tuple[str, Callable[[], Way]]]

@@ -60,3 +60,11 @@ def tensors_of(case: Case, operation: str, live_cells: int, dtype: torch.dtype) 
         "spmm": (sparse, keys, queries),
     }[operation]
     return [torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes]
+
+
+def empty_tensors(case: Case) -> list[torch.Tensor]:
+    """Room for attention's inputs and output. Making it launches no kernel."""
+    return [
+        torch.empty(case.batch, heads, case.tokens, case.head_dim, dtype=torch.bfloat16, device="cuda")
+        for heads in (case.heads, case.kv_heads, case.kv_heads, case.heads)
+    ]

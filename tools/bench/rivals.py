@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from accuracy import Reference
 from cases import Case
-from plan import Plan, sizes_of
+from plan import Plan, empty_tensors, sizes_of
 from timing import in_turns
 
 
@@ -16,10 +16,7 @@ class Rivals:
 
     def __init__(self, build: Path, case: Case, mask: Path, schedules: Mapping[str, Path]) -> None:
         self.case, self.mask = case, mask
-        self.tensors = [
-            torch.empty(case.batch, heads, case.tokens, case.head_dim, dtype=torch.bfloat16, device="cuda")
-            for heads in (case.heads, case.kv_heads, case.kv_heads, case.heads)
-        ]
+        self.tensors = empty_tensors(case)
         self.plans = {
             name: Plan(build, path, "attention", sizes_of(case), self.tensors) for name, path in schedules.items()
         }
