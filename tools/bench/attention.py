@@ -43,10 +43,6 @@ def passes_of(arguments: argparse.Namespace) -> list[str]:
     return ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
 
 
-def run_on_passes(arguments: argparse.Namespace, *command: Any) -> dict[tuple[str, str], Result]:
-    return run_program(arguments, *command, "--op", ",".join(passes_of(arguments)))
-
-
 def result_path(arguments: argparse.Namespace, case: Case) -> Path:
     return Path(arguments.out / "cases" / f"{case.name}.json")
 
@@ -59,25 +55,28 @@ def measure(name: str, arguments: argparse.Namespace, peers: list[str], tuned: A
     torch.autograd.set_multithreading_enabled(False)  # Another thread would not share the lock holder's priority.
     start = time.process_time()
     mask = arguments.out / "masks" / f"{case.name}.npy"
-    untuned = "-o", arguments.out / "untuned", "--gpu", card_name()
-    compiled = run_on_passes(arguments, "ziggs-sched", "compile", mask, *untuned)
+    passes = passes_of(arguments)
+    untuned = "-o", arguments.out / "untuned", "--op", ",".join(passes), "--gpu", card_name()
+    compiled = run_program(arguments, "ziggs-sched", "compile", mask, *untuned)
     problem = Problem(case, torch.from_numpy(np.load(mask)), arguments.seed, arguments.backward, arguments.triton_ops)
     contest = Contest(problem, arguments, peers)
     contest.failures |= {peer: "the process failed with these peers" for peer in arguments.peers if peer not in peers}
     setup_s = time.process_time() - start
     tuned.wait()
-    result = contest.run() | {"setup_s": setup_s}
+    lines = json.loads((arguments.out / "tune.json").read_text())
+    result: Result = {"setup_s": setup_s, "compile": [compiled[name, each] for each in passes]}
+    result["tune"] = [lines[f"{name} {each}"] for each in passes]
+    result |= contest.run()
     print(name, {key: round(value, 2) for key, value in result.items() if isinstance(value, float)}, flush=True)
-    result["compile"] = [compiled[case.name, each] for each in passes_of(arguments)]
-    result["tune"] = json.loads((arguments.out / "tune.json").read_text())[case.name]
     result_path(arguments, case).write_text(json.dumps(result) + "\n")
 
 
-def tune(arguments: argparse.Namespace, cases: list[Case], masks: list[Path]) -> None:
+def tune(arguments: argparse.Namespace, masks: list[Path]) -> None:
+    """A pattern that the tuner fails on fails only its own case."""
+    options = "-o", arguments.out / "tuned", "--op", ",".join(passes_of(arguments))
     with gpu_to_itself():
-        tuned = run_on_passes(arguments, "ziggs-tune", *masks, "-o", arguments.out / "tuned")
-    lines = {case.name: [tuned[case.name, each] for each in passes_of(arguments)] for case in cases}
-    (arguments.out / "tune.json").write_text(json.dumps(lines) + "\n")
+        tuned = run_program(arguments, "ziggs-tune", *masks, *options, check=False)
+    (arguments.out / "tune.json").write_text(json.dumps({" ".join(key): line for key, line in tuned.items()}) + "\n")
 
 
 def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
@@ -97,7 +96,7 @@ def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
             worker.start()
             running[worker.sentinel] = worker, case, peers
         if not tuned.is_set():
-            tune(arguments, cases, masks)
+            tune(arguments, masks)
             tuned.set()
         for worker, case, peers in map(running.pop, wait(running)):
             worker.join()

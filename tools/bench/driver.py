@@ -39,10 +39,12 @@ def write_masks(arguments: argparse.Namespace, cases: list[Case]) -> list[Path]:
     return [arguments.out / "masks" / f"{case.name}.npy" for case in cases]
 
 
-def run_program(arguments: argparse.Namespace, program: str, *options: Any) -> dict[tuple[str, str], Result]:
+def run_program(
+    arguments: argparse.Namespace, program: str, *options: Any, check: bool = True
+) -> dict[tuple[str, str], Result]:
     """What `ziggs-sched` or `ziggs-tune` reports, by pattern and operation."""
     command = [arguments.build / "bin" / program, *options, "--json", "--quiet"]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    lines = subprocess.run(command, check=check, stdout=subprocess.PIPE).stdout.splitlines()
     return {(result["name"], result["op"]): result for result in map(json.loads, lines)}
 
 
