@@ -249,7 +249,7 @@ def flashinfer(problem: Problem) -> Ways:
     case = problem.case
     require(not problem.backward, "it has no backward")
     require(case.block > 1, "it is given only masks of blocks")
-    require(case.head_dim in (64, 128, 256), "its kernels are for head dims 64, 128 and 256")
+    require(case.head_dim in (64, 128, 256), "it is given only the dims that both backends take: 64, 128 and 256")
     # Its causal mask takes a row's last block for the diagonal one.
     require(not case.causal or problem.cells.diagonal(0, 1, 2).all(), "a causal row lacks its diagonal block")
     import flashinfer.sparse  # noqa: F401
