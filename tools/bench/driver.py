@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +15,36 @@ Result = dict[str, Any]
 
 
 def make_parser(
-    description: str | None, cases: Sequence[Case] = (), held_out: Sequence[Case] = ()
+    description: str | None,
+    cases: Sequence[Case] = (),
+    held_out: Sequence[Case] = (),
+    held_out_tokens: Sequence[Case] = (),
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="a directory for masks, schedules and results.json")
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--seed", type=int, default=0)
     if cases:
-        names, others = ([case.name for case in each] for each in (cases, held_out))
-        parser.add_argument("--only", nargs="+", choices=names + others, default=names, metavar="NAME")
-        if others:
-            parser.add_argument(
-                "--held-out", dest="only", action="store_const", const=others, help="the held-out cases"
-            )
+        names, blocks, tokens = ([case.name for case in each] for each in (cases, held_out, held_out_tokens))
+        parser.add_argument("--only", nargs="+", choices=names + blocks + tokens, default=names, metavar="NAME")
+        for option, others in {"--held-out": blocks, "--held-out-tokens": tokens}.items():
+            if others:
+                parser.add_argument(option, dest="only", action="store_const", const=others, help="those cases instead")
     return parser
 
 
 def write_masks(arguments: argparse.Namespace, cases: list[Case]) -> list[Path]:
-    write(cases, arguments.out / "masks", arguments.seed)
+    with ThreadPoolExecutor(4) as pool:  # A mask of single tokens takes seconds, and gigabytes.
+        list(pool.map(lambda case: write([case], arguments.out / "masks", arguments.seed), cases))
     return [arguments.out / "masks" / f"{case.name}.npy" for case in cases]
 
 
-def run_program(arguments: argparse.Namespace, program: str, *options: Any) -> dict[tuple[str, str], Result]:
+def run_program(
+    arguments: argparse.Namespace, program: str, *options: Any, check: bool = True
+) -> dict[tuple[str, str], Result]:
     """What `ziggs-sched` or `ziggs-tune` reports, by pattern and operation."""
     command = [arguments.build / "bin" / program, *options, "--json", "--quiet"]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    lines = subprocess.run(command, check=check, stdout=subprocess.PIPE).stdout.splitlines()
     return {(result["name"], result["op"]): result for result in map(json.loads, lines)}
 
 
@@ -54,10 +60,10 @@ def save(arguments: argparse.Namespace, results: Result) -> None:
 
 
 def print_table(rows: Iterable[Result]) -> None:
-    """Each row maps the headings to text, a whole number or a ratio. The first row has them all."""
+    """Each row maps the headings to text, a whole number, a ratio or None. The first row has them all."""
     rows = list(rows)
     print("\n| " + " | ".join(rows[0]) + " |")
     print("|" + "|".join("---" if isinstance(cell, str) else "--:" for cell in rows[0].values()) + "|")
     for row in rows:
-        cells = (row.get(heading, "") for heading in rows[0])
+        cells = ("" if row.get(heading) is None else row[heading] for heading in rows[0])
         print("| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
