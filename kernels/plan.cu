@@ -48,7 +48,8 @@ extern "C" __global__ void __launch_bounds__(32 * plan_warps) read_mask(const __
 }
 
 /// A warp writes a task's pages, and a node of the work for each item, pool and slice that its sheet serves.
-extern "C" __global__ void __launch_bounds__(32 * plan_warps) write_tasks(const __grid_constant__ PlanParameters plan) {
+extern "C" __global__ void __launch_bounds__(32 * plan_warps, 1)
+    write_tasks(const __grid_constant__ PlanParameters plan) {
   __shared__ TaskScratch scratch[plan_warps];
   const u32 warp = own_warp();
   const u32 task = warp % plan.tasks;

@@ -170,6 +170,7 @@ class TaskWriter {
     const u32 column = place.strip() / shape.key_pieces();
     u32 own_first = 0;
     u32 own_end = 0;
+#pragma unroll 2
     for (u32 job = 0; job < shape.consumers; ++job) {
       const bool uses = (users >> job & 1) != 0;
       const u32 lanes = __ballot_sync(ptx::all_lanes, uses);
