@@ -44,7 +44,7 @@ class EngineOn<Cores::tile> {
   static __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot,
                                                  u32 /*live_keys*/) {
     constexpr int piece_bytes = shape.dense_transposed ? 32 : strip_bytes;
-    const u64 values = ptx::describe_panels(slot + panels.offset, panels.panel_bytes());
+    const u64 values = ptx::describe_panels(slot, panels.panel_bytes()) + panels.offset / 16;
     ptx::pin(outputs[0]);
     ptx::pin(weights[0]);
     ptx::wgmma_fence();

@@ -108,8 +108,13 @@ __forceinline__ void run_consumer(const ProgramParameters& parameters, u32 warp)
     Job job(parameters, shared, entries, use);
     use = entries.next();
 #pragma unroll 1
-    for (bool first = true; use.entry.kind() == EntryKind::step; first = false) {
-      use = entries.settle(job.step(use, entries, first));
+    for (bool first = true; use.entry.kind() == EntryKind::step; use = entries.settle(use)) {
+      // A loop of their own saves attention's short steps a branch.
+#pragma unroll 1
+      do {
+        use = job.step(use, entries, first);
+        first = false;
+      } while (shape.step == StepKind::attention && use.entry.kind() == EntryKind::step);
     }
     job.store(use.entry, entries);
   }

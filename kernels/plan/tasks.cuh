@@ -34,7 +34,7 @@ class TaskWriter {
   /// Returns the number of pages.
   __forceinline__ u32 write() {
     const MaskSource& mask = plan_.mask;
-    const u32 row = (first_job_ + lane_) / plan_.pooled_heads;
+    const u32 row = min((first_job_ + lane_) / plan_.pooled_heads, plan_.rows - 1);
     const RowReach reach = lane_ < jobs_ ? plan_.reaches[first_reach_ + row] : RowReach{};
     if (lane_ < shape.consumers) {
       scratch_.reaches[lane_] = reach;
@@ -67,26 +67,37 @@ class TaskWriter {
     *reinterpret_cast<Value*>(pages_ + u64{written_} * shape.page_bytes() + offset) = value;
   }
 
-  __forceinline__ u32 users_of(u32 head, u32 column) const {
-    const MaskSource& mask = plan_.mask;
-    const u32 query_head = holds_keys ? pool_ * plan_.group + head : pool_ * plan_.pooled_heads;
-    const u64 first = mask.first_list(item_, query_head, plan_.query_heads) * mask.cell_columns() +
-                      u64{column * shape.keys / mask.block} * (holds_keys ? mask.cell_columns() : 1);
-    u32 users = 0;
+  __forceinline__ u32 reaching(u32 column) const {
+    u32 jobs = 0;
 #pragma unroll
     for (int job = 0; job < shape.consumers; ++job) {
-      const bool reached = column >= scratch_.reaches[job].first && column < scratch_.reaches[job].end;
-      const auto* cells = reinterpret_cast<const unsigned char*>(mask.cells);
-      const u32 cell = reached && cells != nullptr ? __ldg(cells + first + scratch_.cells[job]) : reached;
-      users |= u32{cell != 0} << job;
+      jobs |= u32((column >= scratch_.reaches[job].first) & (column < scratch_.reaches[job].end)) << job;
     }
-    return users;
+    return jobs;
+  }
+
+  /// The jobs whose cell is set. Reading even those that do not count lets all the reads be under way at once.
+  __forceinline__ u32 choosing(u32 head, u32 column) const {
+    const MaskSource& mask = plan_.mask;
+    const u32 query_head = holds_keys ? pool_ * plan_.group + head : pool_ * plan_.pooled_heads;
+    const u32 cell = min(column * shape.keys, streamed_tokens(mask) - 1U) / mask.block;
+    const auto* cells = reinterpret_cast<const unsigned char*>(mask.cells) +
+                        mask.first_list(item_, query_head, plan_.query_heads) * mask.cell_columns() +
+                        u64{cell} * (holds_keys ? mask.cell_columns() : 1);
+    u32 jobs = 0;
+#pragma unroll
+    for (int job = 0; job < shape.consumers; ++job) jobs |= min(u32{cells[scratch_.cells[job]]}, 1U) << job;
+    return jobs;
   }
 
   __forceinline__ void add_columns(u32 head, u32 first_column) {
     u32 users[batch];
 #pragma unroll
-    for (u32 index = 0; index < batch; ++index) users[index] = users_of(head, first_column + 32 * index + lane_);
+    for (u32 index = 0; index < batch; ++index) users[index] = reaching(first_column + 32 * index + lane_);
+    if (plan_.mask.offsets == nullptr) {
+#pragma unroll
+      for (u32 index = 0; index < batch; ++index) users[index] &= choosing(head, first_column + 32 * index + lane_);
+    }
 #pragma unroll
     for (u32 index = 0; index < batch; ++index) {
       const u32 live = __ballot_sync(ptx::all_lanes, users[index] != 0);

@@ -39,16 +39,19 @@ class AttentionJob {
     const StepOptions options(parameters_, options_, use);
     if (options.all_padding()) return use.release(), entries.fetch();
     engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
+    StepWeights trial[strips];
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip)
+      trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
     Engine::finish(scores);
 
-    StepWeights trial[strips];
     // Says whether the weights are too large to keep.
     const auto weigh = [&](bool again) {
-      adjust(scores, tokens, options);
-#pragma unroll
-      for (int strip = 0; strip < strips; ++strip)
-        trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
-      if (__builtin_expect(first || again, false)) raise(trial, scores, first && !again);
+      // Every branch here delays the step, so the usual one takes just this.
+      if (features.change_scores() || features.padding || __builtin_expect(use.entry.masked() | first | again, false)) {
+        adjust(scores, tokens, options);
+        if (first || again) raise(trial, scores, first && !again);
+      }
       const bool too_large = exponentiate(trial, weights, scores, options);
       return !again && __any_sync(ptx::all_lanes, too_large);
     };
@@ -94,8 +97,7 @@ class AttentionJob {
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
 
   /// Applies the options, and sets the scores of dead pairs to minus infinity.
-  __forceinline__ void adjust(Scores (&scores)[strips], const StepMask& tokens,
-                              const StepOptions& options) const {
+  __forceinline__ void adjust(Scores (&scores)[strips], const StepMask& tokens, const StepOptions& options) const {
     if constexpr (features.change_scores()) {
       for_each_score([&](int strip, int element) {
         scores[strip][element] = options.score(options.capped(scores[strip][element]), strip, element, 0);

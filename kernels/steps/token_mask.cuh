@@ -64,12 +64,15 @@ class TokenMask {
   u32 words_[strips * shape.mask_words()];
 };
 
-/// Attention's token mask. Reading it ahead hides the wait, but costs every step some instructions. That pays where most
-/// steps have a mask, as they do with gathered tokens.
+/// Attention's token mask. Reading it ahead hides the wait, but costs every step some instructions. That pays with
+/// gathered tokens, where most steps have a mask, and in the long steps of the tile engine's backward pass.
 class StepMask {
  public:
   __forceinline__ StepMask(const u32* masks, Entry entry, u32 first_strip)
-      : masks_(masks), entry_(entry), first_strip_(first_strip), ahead_(masks, reads_ahead ? entry : Entry{}, first_strip) {}
+      : masks_(masks),
+        entry_(entry),
+        first_strip_(first_strip),
+        ahead_(masks, reads_ahead ? entry : Entry{}, first_strip) {}
 
   __forceinline__ void fill_dead(Scores (&scores)[strips], float value) const {
     if (!entry_.masked()) return;
@@ -77,11 +80,7 @@ class StepMask {
   }
 
  private:
-#ifdef RA
-  static constexpr bool reads_ahead = RA;
-#else
-  static constexpr bool reads_ahead = shape.gathers;
-#endif
+  static constexpr bool reads_ahead = shape.gathers || shape.parks();
   const u32* masks_;
   Entry entry_;
   u32 first_strip_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "reorder/nearest.hpp"
@@ -11,6 +12,7 @@ namespace {
 
 /// The rows of a consumer of the tile engine.
 constexpr size_t tile_tokens = 64;
+constexpr size_t linking_hashes = 8;
 constexpr size_t voter_count = 64;
 
 /// Equal groups of tokens. `tokens` lists each group's in turn, and then those that are in none.
@@ -120,13 +122,54 @@ Groups paired(Groups groups) {
   return pairs;
 }
 
-TokenOrder chained(const Groups& groups) {
-  TokenOrder order;
-  NearestFootprints left(groups.footprints);
-  for (std::optional<uint32_t> group = 0; group && !groups.footprints.empty(); group = left.nearest(*group)) {
-    left.take(*group);
-    groups.append_tokens(*group, order);
+/// For each footprint, the first of those that it is linked to by shared columns. Equal hashes show such links.
+std::vector<uint32_t> families_of(std::span<const Footprint> footprints) {
+  std::vector<uint32_t> family(footprints.size());
+  std::iota(family.begin(), family.end(), 0);
+  const auto root = [&](uint32_t item) {
+    while (family[item] != item) item = family[item] = family[family[item]];
+    return item;
+  };
+  for (size_t hash = 0; hash < linking_hashes; ++hash) {
+    std::map<float, uint32_t> first_with;
+    for (uint32_t item = 0; item < family.size(); ++item) {
+      const auto [low, high] =
+          std::minmax({root(item), root(first_with.try_emplace(footprints[item].hashes[hash], item).first->second)});
+      family[high] = low;
+    }
   }
+  for (uint32_t item = 0; item < family.size(); ++item) family[item] = root(item);
+  return family;
+}
+
+/// A chain sees only some of a token's neighbours, so it zigzags and leaves stragglers. This brings each family
+/// together, in the order given where that runs more smoothly.
+void smooth(std::vector<uint32_t>& chain, std::span<const Footprint> footprints, NearestFootprints& nearest) {
+  const auto length = [&](std::span<const uint32_t> path) {
+    int64_t sum = 0;
+    for (size_t at = 1; at < path.size(); ++at) sum += nearest.distance(path[at - 1], path[at]);
+    return sum;
+  };
+  const std::vector<uint32_t> family = families_of(footprints);
+  std::map<uint32_t, std::vector<uint32_t>> members;
+  for (const uint32_t item : chain) members[family[item]].push_back(item);
+  chain.clear();
+  for (const auto& [first, path] : members) {
+    std::vector<uint32_t> sorted = path;
+    std::ranges::sort(sorted);
+    std::ranges::copy(length(sorted) < length(path) ? sorted : path, std::back_inserter(chain));
+  }
+}
+
+TokenOrder chained(const Groups& groups) {
+  NearestFootprints left(groups.footprints);
+  std::vector<uint32_t> chain;
+  for (std::optional<uint32_t> group = 0; group && !groups.footprints.empty(); group = left.nearest(*group)) {
+    left.take(chain.emplace_back(*group));
+  }
+  if (groups.size == 1) smooth(chain, groups.footprints, left);
+  TokenOrder order;
+  for (const uint32_t group : chain) groups.append_tokens(group, order);
   groups.append_ungrouped(order);
   return order;
 }

@@ -45,8 +45,10 @@ def main() -> None:
     )
     work = [(case, op) for case in cases for op in OPERATIONS if compiled[case.name, op]["reordered"]]
     with ThreadPoolExecutor() as pool:
-        plans = list(pool.map(lambda at: make_plans(arguments, *at, compiled[at[0].name, at[1]]["live_pairs"]), work))
-    times = {(case.name, op): measure(each) for (case, op), each in zip(work, plans, strict=True)}
+        made = [
+            pool.submit(make_plans, arguments, case, op, compiled[case.name, op]["live_pairs"]) for case, op in work
+        ]
+    times = {(case.name, op): measure(each.result()) for (case, op), each in zip(work, made, strict=True)}
     save(arguments, {" ".join(key): each for key, each in times.items()})
 
     def cells(name: str, op: str) -> Result:
