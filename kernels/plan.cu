@@ -32,7 +32,8 @@ __forceinline__ void check_offsets(const MaskSource& mask, u64 item) {
 }
 
 /// The first warps each take a row of jobs, and the others a list of the mask.
-extern "C" __global__ void __launch_bounds__(32 * plan_warps) read_mask(const __grid_constant__ PlanParameters plan) {
+extern "C" __global__ void __launch_bounds__(32 * plan_warps, 1)
+    read_mask(const __grid_constant__ PlanParameters plan) {
   const MaskSource& mask = plan.mask;
   const u64 warp = own_warp();
   const u32 rows = plan.reach_items() * plan.rows;

@@ -3,7 +3,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "ops/program.hpp"
+#include "ops/dynamic_pass.hpp"
 #include "report/names.hpp"
 #include "support/parallel.hpp"
 #include "target/configs.hpp"
@@ -75,6 +75,34 @@ TEST_CASE("the tile engine gathers with no spill") {
     const Recipe recipe{default_configs(operation, {}, goal.target).front()};
     const KernelShape shape = kernel_shape({.operation = operation, .recipe = recipe, .parts = {{}}}, 1);
     CHECK_FALSE(compile_kernels(program_variant(goal, shape, goal.target.arch)).degraded());
+  }
+}
+
+TEST_CASE("the planner compiles for each pass, with no spill") {
+  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+    for (const auto& [gpu, block] : {std::pair{"h100", 16}, {"h100", 128}, {"a100", 32}}) {
+      const Goal goal{operation, {}, find_target(gpu)};
+      KernelVariant variant =
+          program_variant(goal, kernel_shape(operation, dynamic_kernel(goal, block), {}), goal.target.arch);
+      variant.file = "plan.cu";
+      CHECK_FALSE(compile_kernels(variant).degraded());
+    }
+  }
+}
+
+TEST_CASE("every problem has a kernel for dynamic masks") {
+  for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+    for (int dim = 8; dim <= 256; dim += 8) {
+      for (const DataType dtype : {DataType::bf16, DataType::fp32}) {
+        for (const char* gpu : {"h100", "a100", "a10"}) {
+          const bool all = dim % 16 == 0;
+          const Problem problem{
+              .head_dim = dim, .value_dim = dim, .dtype = dtype, .features = {all, all, all, all, all}};
+          CAPTURE(operation, dim, dtype, gpu);
+          CHECK(dynamic_kernel({operation, problem, find_target(gpu)}, 16).keys == 16);
+        }
+      }
+    }
   }
 }
 

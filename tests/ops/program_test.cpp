@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <deque>
 
+#include "ops/dynamic_pass.hpp"
 #include "tests/ops/mirror.hpp"
 #include "tests/support/masks.hpp"
 #include "tests/support/operation.hpp"
@@ -120,6 +121,37 @@ TEST_CASE("the sparse products match float64 on random masks and recipes") {
     for_each_sparse_operation([&](Operation operation) {
       for (uint64_t seed = 0; seed < 40; ++seed) check_random_case(run_on_gpu, target, operation, seed);
     });
+  });
+}
+
+TEST_CASE("tasks that the GPU plans match float64") {
+  on_both_paths([](const Target& target) {
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      std::mt19937_64 random(seed);
+      const int block = pick(random, {16, 32, 64});
+      const Problem problem = random_problem(random, {}, Operation::attention);
+      const int tokens = pick(random, {5, 333, 1100});
+      const int cells = (tokens + block - 1) / block;
+      DynamicMask mask{
+          MaskForm::indices, nullptr, {problem.batch, seed % 3 == 0 ? 1 : problem.heads, cells, 9}, seed % 2 == 0};
+      std::vector<int32_t> indices(mask.shape[0] * mask.shape[1] * cells * 9);
+      for (int32_t& index : indices) index = static_cast<int32_t>(random() % (cells + 1)) - 1;
+      mask.data = indices.data();
+      OperationCase test(to_mask(mask, block, tokens, tokens), problem);
+      test.poison_unused();
+
+      const DeviceBuffer memory = DeviceBuffer::holding(open_device(), indices);
+      mask.data = memory.data();
+      const DynamicPass pass(open_device(), test.goal(target), block);
+      const auto runner = [&](const auto& /*workload*/, const Program& /*program*/, const Operands& operands) {
+        on_device(
+            operands, [&](const Operands& twins) { return pass.workspace_bytes(mask, twins); },
+            [&](const Operands& twins, Workspace workspace) { pass.run(mask, twins, workspace, nullptr); });
+      };
+      CAPTURE(seed);
+      test.run(runner, target, {});
+      test.verify();
+    }
   });
 }
 

@@ -127,6 +127,11 @@ TEST_CASE("square families fill their tiles, with orders of their own or a share
   SECTION("a tree") { check_fills(draft_tree(0, 2000, 20), 0.5, shared); }
 }
 
+TEST_CASE("the phases of a dilated window each keep their own order") {
+  const std::vector<uint32_t> order = checked(band(4096, 128, 4)).parts.at(0).queries;
+  for (uint32_t at = 0; at < order.size(); ++at) REQUIRE(order[at] == at % 1024 * 4 + at / 1024);
+}
+
 TEST_CASE("a regular grid gets regular tiles") {
   const Mask mask = neighbourhood(R"("tokens": 2304, "grid": [48, 48], "window": 9)");
   // Squares of 4 x 4 queries reach 3 x 3 such squares of keys.

@@ -49,6 +49,15 @@ def family_row(families: list[str], results: list[Result]) -> Result:
     }
 
 
+def dynamic_row(case: Case, result: Result) -> Result:
+    return {
+        "Case": case.name,
+        "Tuned Flex": round(result["flex"]),
+        "Dynamic mask": round(result["dynamic"]),
+        "Speed-up": speed_up(result, "dynamic"),
+    }
+
+
 def peer_row(case: Case, result: Result, peers: list[str]) -> Result:
     times = result["peers"]
     return {
@@ -82,4 +91,6 @@ def print_tables(results: dict[Case, Result]) -> None:
         for families in (["fine"], ["coarse"], ["fine", "coarse"], ["token"], ["fine", "coarse", "token"])
         if (chosen := [result for case, result in results.items() if case.family in families])
     )
+    if rows := [dynamic_row(case, result) for case, result in results.items() if "dynamic" in result]:
+        print_table(rows)
     print_peers(results)

@@ -22,6 +22,7 @@ PEER_RELATIVE_ERROR = 1e-2
 FINALISTS = 2  # Of each peer.
 RUNNER_UP_MARGIN = 1.2  # A specialised peer's second way is timed again if its first time was this close.
 ROUNDS = 3
+CHANGING = ("selected", "random", "documents")
 SHARPENING = 8  # Q and K are checked again at this scale.
 PATIENCE_S = 60  # A kernel that hangs ends its process, so that the other cases go on.
 
@@ -36,6 +37,19 @@ def finalists_of(times: dict[str, float]) -> dict[str, list[str]]:
         if not best or (len(best) < FINALISTS and (peer == "Flex" or times[name] < RUNNER_UP_MARGIN * times[best[0]])):
             best.append(name)
     return finalists
+
+
+def dynamic_mask(problem: Problem) -> ziggs.DynamicMask | None:
+    """For the cases that stand for masks which change at every call."""
+    case = problem.case
+    if not case.name.startswith(CHANGING):
+        return None
+    if case.block > 1:
+        return ziggs.DynamicMask.from_blocks(problem.cells.cuda(), block=case.block, causal=case.causal)
+    lengths = torch.from_numpy(case.drawn(problem.seed)).bincount()
+    return ziggs.DynamicMask.from_documents(
+        torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).cuda(), causal=case.causal
+    )
 
 
 class Contest:
@@ -81,6 +95,8 @@ class Contest:
         if not self.problem.backward:
             plan = self.sm_80_plan([*inputs, torch.empty_like(inputs[0])])
             ours["sm_80"] = lambda *_: plan()
+        if (mask := dynamic_mask(self.problem)) is not None:
+            ours["dynamic"] = partial(ziggs.attention, schedule=mask)
         return ours
 
     def right_peers(self, tensors: list[Tensor], reference: Reference) -> dict[str, Work]:
