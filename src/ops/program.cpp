@@ -105,9 +105,9 @@ struct GpuProgram::Scratch {
 GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Program& program)
     : GpuProgram(device, workload, program, legal_records(workload, program)) {}
 
-GpuProgram::GpuProgram(const Device& device, const Goal& goal, const Recipe& recipe, const KernelShape& shape)
+GpuProgram::GpuProgram(const Device& device, Goal goal, const Recipe& recipe, const KernelShape& shape)
     : device_(device),
-      goal_(goal),
+      goal_(std::move(goal)),
       recipe_(recipe),
       shape_(shape),
       variant_(program_variant(goal_, shape_, device.target.arch)),

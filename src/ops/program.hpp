@@ -33,7 +33,7 @@ class GpuProgram {
  public:
   GpuProgram(const Device& device, const Workload& workload, const Program& program);
   /// Only the kernels, for runs that bring their own tasks and have checked their operands.
-  GpuProgram(const Device& device, const Goal& goal, const Recipe& recipe, const KernelShape& shape);
+  GpuProgram(const Device& device, Goal goal, const Recipe& recipe, const KernelShape& shape);
 
   [[nodiscard]] size_t workspace_bytes(const Operands& operands) const;
   void run(const Operands& operands, Workspace workspace, Stream stream) const;

@@ -193,8 +193,8 @@ double gathered_us(const Goal& goal, double modelled_us, int64_t merged_rows) {
   const Problem& problem = goal.problem;
   const OperandBytes bytes = operand_bytes(goal.operation, problem);
   // Writing the partial results takes about what the model already counts for each part's operands and output.
-  const double merged_bytes =
-      static_cast<double>(merged_rows * (bytes.partial + bytes.stored / 2)) * problem.heads * problem.batch;
+  const int64_t row_bytes = bytes.partial + bytes.stored / 2;
+  const double merged_bytes = static_cast<double>(merged_rows * row_bytes) * problem.heads * problem.batch;
   return gather_slowdown * modelled_us +
          (merged_bytes == 0 ? 0 : merge_overhead_us + merged_bytes / (goal.target.memory_gb_per_s * 1e3));
 }

@@ -8,7 +8,7 @@ namespace ziggs {
 
 void merge_across_parts(Records& records, uint32_t held_tokens, uint32_t pooled_heads) {
   const std::vector<uint32_t>& order = records.held_order;
-  const uint32_t strips = ceil_div<uint32_t>(held_tokens, piece_tokens);
+  const auto strips = ceil_div<uint32_t>(held_tokens, piece_tokens);
   for (SheetRecords& sheet : records.sheets) {
     // By head and token. Padding, which the length stands for, has none.
     std::vector sources(pooled_heads, std::vector<std::vector<uint32_t>>(held_tokens + 1));
