@@ -234,6 +234,12 @@ def test_a_cuda_graph_follows_new_lengths_and_queries():
     torch.testing.assert_close(found, step(), rtol=0, atol=0)
 
 
+def test_a_misspelt_option_is_refused():
+    cache = Cache(torch.device("cpu"))
+    with pytest.raises(TypeError, match="selected is not an option"):
+        cache.decode(cache.queries(5), selected=None)
+
+
 @pytest.mark.parametrize(
     ("message", "call"),
     [

@@ -1,10 +1,12 @@
 """Attention over a paged key/value cache, and the selection of its pages."""
 
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, overload
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
+from ._arrays import takes_arrays
 from ._native import InputError, define, native, needs_grad
 
 # In the order of their bits.
@@ -50,6 +52,33 @@ _decode = define(
 )
 
 
+class DecodeOptions(TypedDict, total=False):
+    query_offsets: Tensor | None
+    """[requests + 1]: where each request's queries start. Without it, the requests share q's tokens equally."""
+    selection: Tensor | None
+    """[requests, key/value heads, any]: numbers of the request's own pages, or -1. Without it, all pages are read."""
+    dense: Tensor | None
+    """Booleans of [requests]: which of them ignore the selection."""
+    scale: float | None
+    """One over the root of the head dim by default."""
+    key_scale: float
+    value_scale: float
+    check: bool
+    """Waits for the device, and raises InputError for an index that is out of range."""
+
+
+# In the order of the operator's arguments.
+_DEFAULTS: DecodeOptions = {
+    "query_offsets": None,
+    "selection": None,
+    "dense": None,
+    "scale": None,
+    "key_scale": 1.0,
+    "value_scale": 1.0,
+    "check": False,
+}
+
+
 @overload
 def decode(
     q: Tensor,
@@ -58,41 +87,43 @@ def decode(
     page_table: Tensor,
     lengths: Tensor,
     *,
-    return_lse: Literal[False] = False,
-    **options: Any,
+    return_lse: Literal[False] = ...,
+    **options: Unpack[DecodeOptions],
 ) -> Tensor: ...
 @overload
 def decode(
-    q: Tensor, k: Tensor, v: Tensor, page_table: Tensor, lengths: Tensor, *, return_lse: Literal[True], **options: Any
-) -> tuple[Tensor, Tensor]: ...
-def decode(  # type: ignore[misc]
     q: Tensor,
     k: Tensor,
     v: Tensor,
     page_table: Tensor,
     lengths: Tensor,
     *,
-    query_offsets: Tensor | None = None,
-    selection: Tensor | None = None,
-    dense: Tensor | None = None,
-    scale: float | None = None,
-    key_scale: float = 1.0,
-    value_scale: float = 1.0,
+    return_lse: Literal[True],
+    **options: Unpack[DecodeOptions],
+) -> tuple[Tensor, Tensor]: ...
+@takes_arrays
+def decode(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    page_table: Tensor,
+    lengths: Tensor,
+    *,
     return_lse: bool = False,
-    check: bool = False,
-) -> Tensor | tuple[Tensor, Tensor]:
+    **options: Unpack[DecodeOptions],
+) -> Any:
     """Causal attention of each request's last tokens, whose keys and values are already in the cache.
 
     q is [tokens, heads, dim], and k and v are [pages, key/value heads, tokens of a page, dim]. An index that is out of
-    range is not followed, and the outputs that needed it are NaN. `check` waits for the device, and raises InputError.
+    range is not followed, and the outputs that needed it are NaN.
     """
     if needs_grad(q, k, v):
         raise InputError("decode has no gradient. Call it under torch.no_grad(), or detach q, k and v.")
-    results: tuple[Tensor, Tensor, Tensor] = _decode(
-        q, k, v, page_table, lengths, query_offsets, selection, dense, scale, key_scale, value_scale, check
-    )
-    out, log_sum_exp, faults = results
-    for request, bits in enumerate(faults.tolist() if check else ()):
+    for name in options:
+        if name not in _DEFAULTS:
+            raise TypeError(f"{name} is not an option. They are {', '.join(_DEFAULTS)}.")
+    out, log_sum_exp, faults = _decode(q, k, v, page_table, lengths, *{**_DEFAULTS, **options}.values())
+    for request, bits in enumerate(faults.tolist() if options.get("check") else ()):
         if bits:
             causes = (cause for bit, cause in enumerate(_FAULTS) if bits >> bit & 1)
             raise InputError(f"request {request}: {', and '.join(causes)}.")
@@ -140,6 +171,7 @@ _select_pages = define(
 )
 
 
+@takes_arrays
 def select_pages(
     q: Tensor,
     summaries: Tensor,

@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from ._arrays import as_tensor, takes_arrays
-from ._native import InputError, define, native
+from ._native import InputError, define, is_plain, native, needs_grad
 
 
 class TopK(NamedTuple):
@@ -87,6 +87,8 @@ def topk(
     if index_dtype not in (torch.int32, torch.int64):
         raise InputError(f"index_dtype is {index_dtype}, but it must be torch.int32 or torch.int64.")
     lengths = None if lengths is None else _row_lengths(lengths, scores)
+    if is_plain(scores, lengths) and type(k) is int and not needs_grad(scores):
+        return TopK(*_run_topk(scores.detach(), k, lengths, bool(sorted), index_dtype))
     return TopK(*_TopK.apply(scores, k, lengths, sorted, index_dtype))
 
 
