@@ -37,14 +37,11 @@ __forceinline__ void topk_by_block(const TopkParameters& parameters) {
 // A name gives the threads of a row, and the scores that each holds.
 ZIGGS_TOPK(topk_by_8_8, TopkParameters, short_row_threads) { topk_by_lanes<8, 8>(parameters); }
 ZIGGS_TOPK(topk_by_8_16, TopkParameters, short_row_threads) { topk_by_lanes<8, 16>(parameters); }
-ZIGGS_TOPK(topk_by_16_8, TopkParameters, short_row_threads) { topk_by_lanes<16, 8>(parameters); }
 ZIGGS_TOPK(topk_by_16_16, TopkParameters, short_row_threads) { topk_by_lanes<16, 16>(parameters); }
 ZIGGS_TOPK(topk_by_32_8, TopkParameters, short_row_threads) { topk_by_lanes<32, 8>(parameters); }
-ZIGGS_TOPK(topk_by_16_32, TopkParameters, short_row_threads) { topk_by_lanes<16, 32>(parameters); }
 ZIGGS_TOPK(topk_by_32_16, TopkParameters, short_row_threads) { topk_by_lanes<32, 16>(parameters); }
 ZIGGS_TOPK(topk_by_32_24, TopkParameters, short_row_threads) { topk_by_lanes<32, 24>(parameters); }
 ZIGGS_TOPK(topk_by_32_32, TopkParameters, short_row_threads) { topk_by_lanes<32, 32>(parameters); }
-ZIGGS_TOPK(topk_by_block_8, TopkParameters, 1024, 1) { topk_by_block<8>(parameters); }
 ZIGGS_TOPK(topk_by_block_16, TopkParameters, 1024, 1) { topk_by_block<16>(parameters); }
 ZIGGS_TOPK(topk_by_block_32, TopkParameters, 1024, 1) { topk_by_block<32>(parameters); }
 

@@ -47,6 +47,7 @@ struct TopkParameters {
 };
 
 constexpr int short_row_threads = 128;
+constexpr u32 most_row_threads = 512;
 /// With a gap that keeps neighbouring threads' runs in different banks.
 constexpr u32 staged_run_bytes(u32 scores, u32 element_bytes) { return scores * element_bytes | 16; }
 

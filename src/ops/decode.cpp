@@ -12,10 +12,6 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v && atoi(v) ? atoi(v) : d;
-}  // KNOB
 
 constexpr int stages = 3;
 constexpr int most_splits = 256;
@@ -23,6 +19,12 @@ constexpr int most_splits = 256;
 constexpr int block_overhead_bytes = 1024 + 128;
 /// Where requests may differ much in their work, there are splits for so many times the warps that the GPU holds.
 constexpr int uneven_waves = 4;
+
+/// It counts only as many as load a multiprocessor's four schedulers evenly.
+u64 resident_warps(const Target& target, const KernelShape& shape, int smem_bytes) {
+  const u64 warps = std::min(target.smem_bytes / (smem_bytes + block_overhead_bytes), most_decode_warps(shape));
+  return (warps < 4 ? warps : warps / 4 * 4) * target.multiprocessors;
+}
 
 Rows paged_rows(const PagedTensor& pages) {
   const int64_t bytes = pages.fp8 ? 1 : 2;
@@ -57,7 +59,7 @@ GpuDecode::GpuDecode(const Device& device, const Target& target, const DecodePro
       problem_(problem),
       variant_(decode_variant(problem, target, device.target.arch)),
       smem_bytes_(decode_smem_bytes(variant_.shape, problem.fp8_pages)),
-      resident_warps_(static_cast<u64>(target.multiprocessors) * std::min(target.smem_bytes / (smem_bytes_ + block_overhead_bytes), most_decode_warps(variant_.shape))),
+      resident_warps_(resident_warps(target, variant_.shape, smem_bytes_)),
       splits_(device, variant_, "decode_splits", smem_bytes_),
       merge_(device, variant_, "decode_merge") {}
 
@@ -83,7 +85,7 @@ DecodeParameters GpuDecode::describe(const DecodeArguments& arguments, Workspace
   const u64 steps = u64{sparse ? parameters.selection_width : tables.table_width} * tables.page / decode_side;
   const u64 unsplit = parameters.tiles() * parameters.kv_heads;
   const u64 filling = (sparse && 2 * unsplit <= resident_warps_ ? 1 : uneven_waves) * resident_warps_ / unsplit;
-  parameters.splits = knob("SPLITS", std::clamp<u64>(std::min(filling, steps / least_split_steps), 1, most_splits));
+  parameters.splits = std::clamp<u64>(std::min(filling, steps / least_split_steps), 1, most_splits);
   const size_t partials = size_t{tables.tokens} * arguments.q.shape[1] * parameters.splits;
   parameters.statistics = static_cast<float*>(carver.take(partials * 2 * sizeof(float)));
   parameters.outputs = static_cast<float*>(carver.take(partials * problem_.value_dim * sizeof(float)));

@@ -12,10 +12,6 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v && atoi(v) ? atoi(v) : d;
-}  // KNOB
 
 constexpr int max_selection_dim = 256;
 constexpr int most_tile_bytes = scored_block_rows * sizeof(float) * 2 * max_selection_dim;
@@ -154,8 +150,7 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   }
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const u64 filling = u64{1024} * device_.target.multiprocessors / parameters.selections();
-  const u64 threads =
-      knob("CHOOSE", std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns / 2), 32, 1024)));
+  const u64 threads = std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns), 32, 1024));
   const int smem_bytes = parameters.shares_standings() ? static_cast<int>(parameters.columns * sizeof(u32)) : 0;
   choose_.launch(
       {static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), smem_bytes, variant_.hopper}, stream,

@@ -10,25 +10,23 @@
 
 namespace ziggs {
 namespace {
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v && atoi(v) ? atoi(v) : d;
-}  // KNOB
 
 struct LaneShape {
   u32 lanes;  ///< Of a row.
   u32 count;  ///< Of the scores that each holds.
 };
 
-constexpr std::array<LaneShape, 9> lane_shapes{
-    {{8, 8}, {8, 16}, {16, 8}, {16, 16}, {32, 8}, {32, 16}, {16, 32}, {32, 24}, {32, 32}}};
+constexpr std::array<LaneShape, 7> lane_shapes{{{8, 8}, {8, 16}, {16, 16}, {32, 8}, {32, 16}, {32, 24}, {32, 32}}};
 /// The scores that a thread holds, in each kernel that gives a row to a thread block.
-constexpr std::array<u32, 3> block_counts{8, 16, 32};
+constexpr std::array<u32, 2> block_counts{16, 32};
 /// Longer rows are streamed.
 constexpr u32 most_held_bytes = 32768;
 constexpr int64_t most_columns = int64_t{1} << 30;
-constexpr int least_slice_columns = 2048;
-/// What the registers of a multiprocessor hold of the kernel for long rows.
+/// A slice that a thread block holds at the least cost.
+constexpr int64_t held_slice_columns = 4096;
+/// A second launch takes about as long as a thread block does to stream so many columns.
+constexpr int64_t second_launch_columns = 100'000;
+/// Of a multiprocessor, whatever their kernel.
 constexpr int resident_threads = 1024;
 constexpr int candidate_bytes = 8;
 
@@ -99,10 +97,12 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
 /// Rows that are too few to fill the GPU are cut, but not so finely that the slices' results outnumber a slice.
 int64_t GpuTopk::slices(const TopkArguments& arguments) const {
   const int64_t columns = arguments.scores.columns();
-  if (columns < 16 * least_slice_columns) return 1;
+  const int64_t filling = target_.multiprocessors / arguments.scores.rows();
+  if (filling < 2 || columns <= most_held_bytes / held_bytes()) return 1;
   const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
-  const int64_t filling = int64_t{2} * target_.multiprocessors / arguments.scores.rows();
-  return knob("SLICES", std::max<int64_t>(std::min({balanced, filling, columns / least_slice_columns}), 1));
+  if (const int64_t fine = ceil_div(columns, held_slice_columns); fine <= balanced) return fine;
+  const int64_t coarse = std::min(balanced, filling);
+  return columns - columns / coarse >= second_launch_columns ? coarse : 1;
 }
 
 /// A kernel that holds its row can sort a result in each lane by itself.
@@ -137,14 +137,11 @@ size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
 void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
   parameters.slice_columns =
       parameters.slices == 1 ? parameters.columns : round_up(ceil_div(parameters.columns, parameters.slices), 16);
-  const int mode = knob(dependent ? "MODE2" : "MODE", 0);  // KNOB
-  if (mode ? mode == 4 : parameters.slice_columns > most_held_bytes / held_bytes())
-    return stream_rows(parameters, dependent, stream);
+  if (parameters.slice_columns > most_held_bytes / held_bytes()) return stream_rows(parameters, dependent, stream);
   const auto* shape = std::ranges::find_if(lane_shapes, [&](const LaneShape& each) {
     return parameters.columns <= each.lanes * each.count && (!parameters.sorts || parameters.k <= each.lanes);
   });
-  if (mode || shape == lane_shapes.end()) return hold_rows(parameters, dependent, stream);
-  shape += knob("SKIP", 0);  // KNOB
+  if (shape == lane_shapes.end()) return hold_rows(parameters, dependent, stream);
   const u32 rows = short_row_threads / shape->lanes;
   const u32 bytes =
       short_row_threads * staged_run_bytes(shape->count, held_bytes()) + rows * parameters.k * sizeof(u16);
@@ -156,10 +153,10 @@ void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) c
 void GpuTopk::hold_rows(TopkParameters parameters, bool dependent, Stream stream) const {
   const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
   const auto threads_of = [&](u32 count) { return round_up(ceil_div(parameters.slice_columns, count), 32); };
-  const int64_t most_threads = std::min<int64_t>(int64_t{resident_threads} * target_.multiprocessors / tasks, 512);
+  const int64_t most_threads =
+      std::min<int64_t>(int64_t{resident_threads} * target_.multiprocessors / tasks, most_row_threads);
   const auto* count = std::find_if(block_counts.begin(), block_counts.end() - 1,
                                    [&](u32 each) { return threads_of(each) <= most_threads; });
-  if (const int mode = knob(dependent ? "MODE2" : "MODE", 0)) count = block_counts.begin() + mode - 1;  // KNOB
   const u32 threads = threads_of(*count);
   const u32 bytes = threads * staged_run_bytes(*count, held_bytes()) + parameters.k * sizeof(u16);
   by_block_[count - block_counts.begin()].launch({tasks, static_cast<int>(threads), static_cast<int>(bytes), dependent},
@@ -169,10 +166,8 @@ void GpuTopk::hold_rows(TopkParameters parameters, bool dependent, Stream stream
 void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stream) const {
   const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
   const u32 length = parameters.slice_columns;
-  // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
-  const auto filling = static_cast<u32>(int64_t{resident_threads} * target_.multiprocessors / tasks);
-  const u32 threads =
-      knob("THREADS", std::bit_floor(std::clamp(std::min(std::max(filling, length / 128), length / 32), 256U, 512U)));
+  // A thread block's fixed costs grow with its warps.
+  const u32 threads = length < 32768 ? most_row_threads / 2 : most_row_threads;
   const u32 stage_bytes = threads * staged_run_bytes(streamed_run_bytes, 1);
   const u32 samples = samples_per_thread * threads;
 
@@ -186,9 +181,9 @@ void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stre
   const bool list_fits = u64{rank} * length / samples <= parameters.capacity;
   parameters.sample_rank = list_fits ? rank : samples;
   const u32 list_bytes = parameters.capacity * candidate_bytes;
-  parameters.stages =
-      knob("STAGES", tasks <= target_.multiprocessors && list_bytes + stage_bytes <= spare_bytes ? 2 : 1);
-  parameters.prefetched_tiles = knob("AHEAD", 2) - 1;
+  // A second stage pays only where no other thread block could use its memory.
+  parameters.stages = tasks <= target_.multiprocessors && list_bytes + stage_bytes <= spare_bytes ? 2 : 1;
+  parameters.prefetched_tiles = 1;
   long_rows_.launch(
       {tasks, static_cast<int>(threads), static_cast<int>(parameters.stages * stage_bytes + list_bytes), dependent},
       stream, parameters);

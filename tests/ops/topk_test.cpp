@@ -128,7 +128,8 @@ TEST_CASE("top-k equals the CPU's on long rows that cluster") {
                                                                  {2, 9001, 9001},
                                                                  {2, 30'011, 2048},
                                                                  {1, 50'257, 3},
-                                                                 {1, 70'000, 1000}}));
+                                                                 {1, 70'000, 1000},
+                                                                 {1, 120'001, 1100}}));
   check_every_kind({{1, 1, rows, columns}, k});
 }
 
