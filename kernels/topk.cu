@@ -5,7 +5,7 @@
 
 namespace ziggs {
 
-extern __shared__ __align__(16) char topk_memory[];
+extern __shared__ __align__(128) char topk_memory[];
 
 /// Shared memory has a run for each thread, and then a list of k columns for each group.
 template <int count, class Group>
@@ -42,10 +42,10 @@ ZIGGS_TOPK(topk_by_32_8, TopkParameters, short_row_threads) { topk_by_lanes<32, 
 ZIGGS_TOPK(topk_by_32_16, TopkParameters, short_row_threads) { topk_by_lanes<32, 16>(parameters); }
 ZIGGS_TOPK(topk_by_32_24, TopkParameters, short_row_threads) { topk_by_lanes<32, 24>(parameters); }
 ZIGGS_TOPK(topk_by_32_32, TopkParameters, short_row_threads) { topk_by_lanes<32, 32>(parameters); }
-ZIGGS_TOPK(topk_by_block_16, TopkParameters, 1024, 1) { topk_by_block<16>(parameters); }
-ZIGGS_TOPK(topk_by_block_32, TopkParameters, 1024, 1) { topk_by_block<32>(parameters); }
+ZIGGS_TOPK(topk_by_block_16, TopkParameters, most_row_threads, 2) { topk_by_block<16>(parameters); }
+ZIGGS_TOPK(topk_by_block_32, TopkParameters, most_row_threads, 2) { topk_by_block<32>(parameters); }
 
-ZIGGS_TOPK(topk_of_long_rows, TopkParameters, 1024, 1) {
+ZIGGS_TOPK(topk_of_long_rows, TopkParameters, most_row_threads, int8_scores ? 2 : 3) {
   __shared__ Team::Shared shared;
   static_assert(sizeof shared <= team_bytes);
   ptx::follow_prior_launch();

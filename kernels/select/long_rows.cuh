@@ -96,8 +96,7 @@ class LongRow {
     u32 sampled[samples_per_thread];
     take_samples(sampled);
     fill(first);
-#pragma unroll 1
-    for (u32 ahead = 1; ahead <= parameters_.prefetched_tiles; ++ahead) prefetch(first + ahead * tile);
+    prefetch(first + tile);
     cut.low = sampled_bound(rank, sampled);
 
     u32 count = 0;
@@ -106,7 +105,7 @@ class LongRow {
       const LongStage own = stages_.from_run(turn + threadIdx.x);
       turn ^= (parameters_.stages - 1) * blockDim.x;
       if (parameters_.stages == 2 && done < end) fill(first + tile);
-      if (parameters_.prefetched_tiles != 0) prefetch(first + (parameters_.prefetched_tiles + 1) * tile);
+      prefetch(first + 2 * tile);
       const auto before = [&](u32 column) {
         return __funnelshift_lc(~0U, 0, max(static_cast<int>(column - first), 0));
       };

@@ -41,15 +41,12 @@ struct TopkParameters {
   u32 capacity;        // Of the list of candidates.
   u32 sample_rank;     // Of the sample that bounds the candidates of a whole slice.
   u32 stages;
-  u32 prefetched_tiles;
   bool sorts;  // Whether a kernel that holds its row sorts the results, which it can with a lane for each.
   TopkResults out;
 };
 
 constexpr int short_row_threads = 128;
 constexpr u32 most_row_threads = 512;
-/// With a gap that keeps neighbouring threads' runs in different banks.
-constexpr u32 staged_run_bytes(u32 scores, u32 element_bytes) { return scores * element_bytes | 16; }
 
 constexpr u32 streamed_run_bytes = 64;
 constexpr u32 samples_per_thread = 4;

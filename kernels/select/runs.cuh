@@ -13,20 +13,18 @@ constexpr u32 vector_scores = 16 / element_bytes;
 template <u32 count>
 struct Stage {
   static constexpr u32 run_vectors = count / vector_scores;
-  static constexpr u32 run_bytes = staged_run_bytes(count, element_bytes);
+  static constexpr u32 run_bytes = count * element_bytes;
 
-  u32 address;
+  u32 address;  // A multiple of `run_bytes` past one of 128.
 
   __forceinline__ Stage from_run(u32 run) const { return {address + run * run_bytes}; }
 
-  /// Of the first run.
-  __forceinline__ u32 own_bits(u32 index) const {
-    const u32 at = address + index * element_bytes;
-    return word_scores == 1 ? ptx::load_shared_32(at) : ptx::load_shared_16(at);
+  /// Where a byte of the first run lies.
+  __forceinline__ u32 in_run(u32 byte) const {
+    return run_vectors == swapped_vectors ? swizzle(address) ^ byte : swizzle(address + byte);
   }
-  __forceinline__ u32 bits(u32 index) const {
-    return Stage{address + index / count * (run_bytes - count * element_bytes)}.own_bits(index);
-  }
+  __forceinline__ u32 own_bits(u32 index) const { return load(in_run(index * element_bytes)); }
+  __forceinline__ u32 bits(u32 index) const { return load(swizzle(address + index * element_bytes)); }
 
   /// So many lanes start to copy a run each, from the column `first` on, which may have wrapped below 0. What lies
   /// outside the row becomes the lowest score.
@@ -37,8 +35,9 @@ struct Stage {
     const bool aligned = row.stride == 1 && reinterpret_cast<u64>(from) % (vector_scores * score_bytes) == 0;
     const auto inside = [&](u32 column, u32 scores) { return column < row.length && column + scores <= row.length; };
     const auto place = [&](u32 turn) {
-      if constexpr (lanes % run_vectors == 0) return offset(lane) + address + turn * offset(lanes);
-      return address + offset(turn * lanes + lane);
+      constexpr u32 period = 128 * swapped_vectors;
+      const u32 bytes = turn * lanes * 16;
+      return swizzle(address + lane * 16 + bytes % period) + bytes / period * period;
     };
     constexpr u32 turn_bytes = lanes * vector_scores * score_bytes;
     if (aligned && inside(first, lanes * count)) {
@@ -63,8 +62,13 @@ struct Stage {
   }
 
  private:
-  static constexpr u32 offset(u32 vector) {
-    return vector * 16 + vector / run_vectors * (run_bytes - run_vectors * 16);
+  /// Vectors change places within groups of so many, by their line of 128 bytes. That puts neighbouring threads' runs
+  /// in different banks, and unlike gaps it keeps each copied line whole.
+  static constexpr u32 swapped_vectors = run_vectors & -run_vectors;
+  static constexpr u32 swizzle(u32 at) { return at ^ (at >> 3 & (swapped_vectors - 1) * 16); }
+
+  __forceinline__ static u32 load(u32 at) {
+    return word_scores == 1 ? ptx::load_shared_32(at) : ptx::load_shared_16(at);
   }
 
   __forceinline__ static void copy(u32 to, const char* from) {
@@ -97,7 +101,7 @@ class Run {
   __forceinline__ explicit Run(Stage<count> stage) {
 #pragma unroll
     for (int index = 0; index < words; index += 4) {
-      const uint4 vector = ptx::load_shared_128(stage.address + 4 * index);
+      const uint4 vector = ptx::load_shared_128(stage.in_run(4 * index));
       words_[index] = vector.x, words_[index + 1] = vector.y, words_[index + 2] = vector.z,
       words_[index + 3] = vector.w;
     }

@@ -20,7 +20,7 @@ constexpr std::array<LaneShape, 7> lane_shapes{{{8, 8}, {8, 16}, {16, 16}, {32, 
 /// The scores that a thread holds, in each kernel that gives a row to a thread block.
 constexpr std::array<u32, 2> block_counts{16, 32};
 /// Longer rows are streamed.
-constexpr u32 most_held_bytes = 32768;
+constexpr u32 most_held_columns = block_counts.back() * most_row_threads;
 constexpr int64_t most_columns = int64_t{1} << 30;
 /// A slice that a thread block holds at the least cost.
 constexpr int64_t held_slice_columns = 4096;
@@ -98,7 +98,7 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
 int64_t GpuTopk::slices(const TopkArguments& arguments) const {
   const int64_t columns = arguments.scores.columns();
   const int64_t filling = target_.multiprocessors / arguments.scores.rows();
-  if (filling < 2 || columns <= most_held_bytes / held_bytes()) return 1;
+  if (filling < 2 || columns <= most_held_columns) return 1;
   const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
   if (const int64_t fine = ceil_div(columns, held_slice_columns); fine <= balanced) return fine;
   const int64_t coarse = std::min(balanced, filling);
@@ -109,8 +109,7 @@ int64_t GpuTopk::slices(const TopkArguments& arguments) const {
 bool GpuTopk::sorts_apart(const TopkArguments& arguments) const {
   if (!arguments.sorted || arguments.k <= 1) return false;
   const int64_t cuts = slices(arguments);
-  return arguments.k > 32 ||
-         (cuts > 1 ? cuts * arguments.k : arguments.scores.columns()) > most_held_bytes / held_bytes();
+  return arguments.k > 32 || (cuts > 1 ? cuts * arguments.k : arguments.scores.columns()) > most_held_columns;
 }
 
 GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
@@ -137,14 +136,13 @@ size_t GpuTopk::workspace_bytes(const TopkArguments& arguments) const {
 void GpuTopk::select(TopkParameters parameters, bool dependent, Stream stream) const {
   parameters.slice_columns =
       parameters.slices == 1 ? parameters.columns : round_up(ceil_div(parameters.columns, parameters.slices), 16);
-  if (parameters.slice_columns > most_held_bytes / held_bytes()) return stream_rows(parameters, dependent, stream);
+  if (parameters.slice_columns > most_held_columns) return stream_rows(parameters, dependent, stream);
   const auto* shape = std::ranges::find_if(lane_shapes, [&](const LaneShape& each) {
     return parameters.columns <= each.lanes * each.count && (!parameters.sorts || parameters.k <= each.lanes);
   });
   if (shape == lane_shapes.end()) return hold_rows(parameters, dependent, stream);
   const u32 rows = short_row_threads / shape->lanes;
-  const u32 bytes =
-      short_row_threads * staged_run_bytes(shape->count, held_bytes()) + rows * parameters.k * sizeof(u16);
+  const u32 bytes = short_row_threads * shape->count * held_bytes() + rows * parameters.k * sizeof(u16);
   by_lanes_[shape - lane_shapes.begin()].launch(
       {ceil_div(parameters.rows, rows), short_row_threads, static_cast<int>(bytes), dependent}, stream, parameters);
 }
@@ -158,7 +156,7 @@ void GpuTopk::hold_rows(TopkParameters parameters, bool dependent, Stream stream
   const auto* count = std::find_if(block_counts.begin(), block_counts.end() - 1,
                                    [&](u32 each) { return threads_of(each) <= most_threads; });
   const u32 threads = threads_of(*count);
-  const u32 bytes = threads * staged_run_bytes(*count, held_bytes()) + parameters.k * sizeof(u16);
+  const u32 bytes = threads * *count * held_bytes() + parameters.k * sizeof(u16);
   by_block_[count - block_counts.begin()].launch({tasks, static_cast<int>(threads), static_cast<int>(bytes), dependent},
                                                  stream, parameters);
 }
@@ -168,7 +166,7 @@ void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stre
   const u32 length = parameters.slice_columns;
   // A thread block's fixed costs grow with its warps.
   const u32 threads = length < 32768 ? most_row_threads / 2 : most_row_threads;
-  const u32 stage_bytes = threads * staged_run_bytes(streamed_run_bytes, 1);
+  const u32 stage_bytes = threads * streamed_run_bytes;
   const u32 samples = samples_per_thread * threads;
 
   // Four standard deviations leave fewer than k candidates in about one row of 100,000. More than the room are as rare.
@@ -183,7 +181,6 @@ void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stre
   const u32 list_bytes = parameters.capacity * candidate_bytes;
   // A second stage pays only where no other thread block could use its memory.
   parameters.stages = tasks <= target_.multiprocessors && list_bytes + stage_bytes <= spare_bytes ? 2 : 1;
-  parameters.prefetched_tiles = 1;
   long_rows_.launch(
       {tasks, static_cast<int>(threads), static_cast<int>(parameters.stages * stage_bytes + list_bytes), dependent},
       stream, parameters);

@@ -125,6 +125,7 @@ TEST_CASE("top-k equals the CPU's on long rows that cluster") {
   const auto [rows, columns, k] = GENERATE(table<int, int, int>({{3, 1025, 1},
                                                                  {3, 4096, 256},
                                                                  {2, 16384, 20},
+                                                                 {1, 16384, 16000},
                                                                  {2, 9001, 9001},
                                                                  {2, 30'011, 2048},
                                                                  {1, 50'257, 3},
