@@ -52,7 +52,7 @@ ZIGGS_TOPK(topk_of_long_rows, TopkParameters, most_row_threads, int8_scores ? 2 
   LongRow(parameters, shared, topk_memory).run();
 }
 
-ZIGGS_TOPK(topk_sort_runs, SortParameters, most_run_entries / thread_entries) {
+ZIGGS_TOPK(topk_sort_runs, SortParameters, most_run_entries / thread_entries, 2) {
   ptx::wait_for_prior_launch();
   sort_runs(parameters, reinterpret_cast<RunEntry*>(topk_memory));
 }

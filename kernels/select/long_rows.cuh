@@ -41,7 +41,7 @@ class LongRow {
     } else {
       const auto key = [&](u32 column) { return row.key(column); };
       team_.for_each_taken(
-          team_.narrow({0, Keys::nan, k}, row.length, key), row.length, key,
+          team_.narrow<8>({0, Keys::nan, k}, row.length, key), row.length, key,
           [&](u32 at, u32 column, u32) { slice_.store(at, row.bits(column), slice_.index_of(column)); });
     }
   }

@@ -32,15 +32,24 @@ class Team : public BlockGroup {
   }
 
   /// Narrows a cut by 8 bits a pass, until at most `slack` keys within it are not wanted, or all within it are equal.
-  /// At least the wanted number must lie within it. Each key counts as its `weight(index)`.
-  template <class Key, class Weight>
+  /// At least the wanted number must lie within it. Each key counts as its `weight(index)`. A thread reads
+  /// `batch` keys at once, which pays where they lie in global memory.
+  template <u32 batch = 1, class Key, class Weight>
   __forceinline__ Cut narrow(Cut cut, u32 count, Key key, Weight weight, u32 slack = 0) {
     while (cut.span != 0) {
       const u32 shift = max(24 - __clz(static_cast<int>(cut.span)), 0);
-#pragma unroll 2
-      for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
-        const u32 own = key(index);
-        if (cut.within(own)) atomicAdd(shared_.histogram + (bins - 1 - ((own - cut.low) >> shift)), weight(index));
+#pragma unroll(batch == 1 ? 2 : 1)
+      for (u32 first = threadIdx.x; first < count; first += batch * blockDim.x) {
+        u32 keys[batch];
+#pragma unroll
+        for (u32 turn = 0; turn < batch; ++turn)
+          keys[turn] = key(turn == 0 ? first : min(first + turn * blockDim.x, count - 1));
+#pragma unroll
+        for (u32 turn = 0; turn < batch; ++turn) {
+          const u32 index = first + turn * blockDim.x;
+          if (index >= count || !cut.within(keys[turn])) continue;
+          atomicAdd(shared_.histogram + (bins - 1 - ((keys[turn] - cut.low) >> shift)), weight(index));
+        }
       }
       __syncthreads();
       if (ptx::uniform(warp()) == 0) find_bin(cut, shift);
@@ -51,9 +60,9 @@ class Team : public BlockGroup {
     return cut;
   }
 
-  template <class Key>
+  template <u32 batch = 1, class Key>
   __forceinline__ Cut narrow(Cut cut, u32 count, Key key, u32 slack = 0) {
-    return narrow(
+    return narrow<batch>(
         cut, count, key, [](u32) { return 1U; }, slack);
   }
 

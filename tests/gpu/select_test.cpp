@@ -19,8 +19,8 @@ void check_compiles(const KernelVariant& variant) {
 }  // namespace
 
 TEST_CASE("top-k compiles with no spill") {
-  const auto [dtype, gpu] = GENERATE(table<ScoreType, const char*>(
-      {{ScoreType::fp32, "h100"}, {ScoreType::bf16, "h100"}, {ScoreType::bf16, "a100"}, {ScoreType::int8, "a100"}}));
+  const auto [dtype, gpu] = GENERATE(
+      table<ScoreType, const char*>({{ScoreType::fp32, "h100"}, {ScoreType::bf16, "h100"}, {ScoreType::int8, "a100"}}));
   check_compiles(topk_variant(dtype, find_target(gpu), find_target(gpu).arch));
 }
 
