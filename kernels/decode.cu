@@ -153,7 +153,8 @@ __forceinline__ void stream_keys(PageWalk& walk, Attender& attender, u32 memory)
 
 }  // namespace
 
-extern "C" __global__ __launch_bounds__(32, most_decode_warps(shape)) void decode_splits(const __grid_constant__ DecodeParameters parameters) {
+extern "C" __global__ __launch_bounds__(32, most_decode_warps(shape)) void decode_splits(
+    const __grid_constant__ DecodeParameters parameters) {
   extern __shared__ __align__(128) char memory[];
   const u32 split = blockIdx.x % parameters.splits;
   const u32 kv_head = blockIdx.x / parameters.splits % parameters.kv_heads;

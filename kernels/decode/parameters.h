@@ -13,7 +13,9 @@ constexpr u32 least_split_steps = 8;
 constexpr int most_merge_warps = 16;
 
 /// What the registers of a multiprocessor hold.
-constexpr int most_decode_warps(const KernelShape& shape) { return shape.head_dim + 2 * shape.value_dim <= 384 ? 12 : 8; }
+constexpr int most_decode_warps(const KernelShape& shape) {
+  return shape.head_dim + 2 * shape.value_dim <= 384 ? 12 : 8;
+}
 
 /// The bytes of one step's keys and values as they arrive. fp8 is then widened into one slot after these.
 constexpr int stage_bytes(const KernelShape& shape, bool fp8) {
