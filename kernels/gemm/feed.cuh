@@ -1,45 +1,14 @@
-// The order of a grouped product's tiles, the ring of slots, and the loaders that fill it.
-//
-//   Barrier  One for each  Signalled by                                      Awaited by
-//   landed   slot          the loaders, and the copies of the whole cluster  the consumers
-//   free     slot          every consumer warp of the cluster                the loaders
+// The order of a grouped product's tiles, and the loaders that fill its ring of slots.
 #pragma once
 
+#include "kernels/gemm/ring.cuh"
 #include "kernels/gemm/routing.cuh"
-#include "kernels/ptx/barrier.cuh"
-#include "kernels/ptx/cluster.cuh"
 #include "kernels/ptx/memory.cuh"
 
 namespace ziggs::gemm {
 
 constexpr Tiling tiling = tiling_for(hopper);
-
-extern __shared__ __align__(1024) char ring_memory[];
-
-/// A warp's place in the ring.
-struct Ring {
-  u32 index = 0;
-  u32 parity = 0;
-
-  static __forceinline__ u32 start() { return __cvta_generic_to_shared(ring_memory); }
-  __forceinline__ u32 slot() const { return start() + index * tiling.slot_bytes(); }
-  __forceinline__ u32 landed() const { return start() + tiling.barriers_offset() + index * 16; }
-  __forceinline__ u32 free() const { return landed() + 8; }
-
-  __forceinline__ void wait_until_landed() const { ptx::barrier_wait(landed(), parity); }
-  __forceinline__ void wait_until_free() const { ptx::barrier_wait(free(), parity ^ 1); }
-  __forceinline__ void release() const {
-    if constexpr (hopper) {
-      ptx::barrier_arrive_in_cluster<tiling.cluster_blocks>(free());
-    } else {
-      ptx::barrier_arrive(free());
-    }
-  }
-  __forceinline__ void advance() {
-    index = index + 1 == tiling.slots ? 0 : index + 1;
-    parity ^= index == 0;
-  }
-};
+using Ring = SlotRing<tiling.slots, tiling.slot_bytes(), tiling.cluster_blocks>;
 
 constexpr bool left_transposed(Form form) { return form == Form::to_weights; }
 constexpr bool right_transposed(Form form) { return form == Form::to_rows || form == Form::to_weights; }

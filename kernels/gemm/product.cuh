@@ -1,5 +1,5 @@
 // A persistent grouped product. Eight consumer warps come first, and then the loaders. parameters.h has the map of
-// shared memory, and feed.cuh the barriers.
+// shared memory, and ring.cuh the barriers.
 #pragma once
 
 #include "kernels/gemm/feed.cuh"
@@ -156,16 +156,8 @@ __forceinline__ void multiply_tiles(const Product& product, u32 warp, Epilogue e
 template <Form form, class Epilogue>
 __forceinline__ void run_product(const Product& product, Epilogue epilogue) {
   const u32 warp = ptx::uniform(threadIdx.x / 32);
-  if (warp < tiling.slots) {
-    ptx::barrier_init(Ring{warp}.landed(), hopper ? 1 : producer_warps);
-    ptx::barrier_init(Ring{warp}.free(), consumer_warps * tiling.cluster_blocks);
-  }
-  if constexpr (hopper) {
-    ptx::fence_async_proxy();
-    ptx::cluster_sync();
-  } else {
-    __syncthreads();
-  }
+  Ring::init_barriers(warp, hopper ? 1 : producer_warps, consumer_warps);
+  Ring::enter();
   follow_prior_launch();
 
   if (warp >= consumer_warps) {
@@ -175,8 +167,7 @@ __forceinline__ void run_product(const Product& product, Epilogue epilogue) {
     if constexpr (hopper) ptx::take_registers<232>();
     multiply_tiles<form>(product, warp, epilogue);
   }
-  // A block must outlive its partner's arrivals on its barriers.
-  if constexpr (hopper) ptx::cluster_sync();
+  Ring::leave();
 }
 
 }  // namespace ziggs::gemm
