@@ -88,6 +88,10 @@ struct PackResult {
 /// The bits that were packed, as a contiguous matrix of the layout's type. Scales are not applied.
 [[nodiscard]] std::vector<std::byte> unpack_weights(const PackedView& weights);
 
+/// The weights in the order that a GPU reads them, for `PackedLinearPlan`. The bytes suit every GPU, but only this
+/// release, so do not store them. Throws InputError for fp32 weights.
+[[nodiscard]] std::vector<std::byte> arrange_weights(const PackedView& weights);
+
 struct PackedLinearArguments {
   ConstTensor x;     ///< [1, 1, tokens, columns], in the weights' type, or in any for int8 and fp8 weights.
   ConstTensor bias;  ///< [1, 1, 1, rows] in any dtype, or unset.

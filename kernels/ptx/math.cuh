@@ -40,15 +40,20 @@ __forceinline__ u32 pack(float low, float high) {
   return result;
 }
 
-__forceinline__ float widen(u16 element) {
-  if constexpr (fp16) {
-    float result;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(element));
-    return result;
-  } else {
-    return __uint_as_float(u32{element} << 16);
-  }
+/// Rounds two values to E4M3, and clamps them to its range. It needs sm_89.
+__forceinline__ u16 pack_fp8(float low, float high) {
+  u16 result;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(result) : "f"(high), "f"(low));
+  return result;
 }
+
+__forceinline__ float widen_fp16(u16 element) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(element));
+  return result;
+}
+
+__forceinline__ float widen(u16 element) { return fp16 ? widen_fp16(element) : __uint_as_float(u32{element} << 16); }
 
 template <int bytes>
 struct Storage {

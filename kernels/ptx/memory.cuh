@@ -123,6 +123,13 @@ __forceinline__ void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier)
                : "memory");
 }
 
+__forceinline__ void copy_bulk(u32 to, const void* from, u32 bytes, u32 barrier, u64 policy) {
+  asm volatile(ZIGGS_IN_ONE_LANE("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                                 " [%0], [%1], %2, [%3], %4;")::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+               : "memory");
+}
+
 __forceinline__ void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 __forceinline__ void prefetch_tensor_map(const TensorMap& map) {

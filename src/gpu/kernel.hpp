@@ -24,8 +24,8 @@ class Kernel {
 
   /// The device's context must be current.
   template <class... Arguments>
-  void launch(const Grid& grid, CUstream stream, Arguments... arguments) const {
-    std::array<void*, sizeof...(Arguments)> pointers{&arguments...};
+  void launch(const Grid& grid, CUstream stream, const Arguments&... arguments) const {
+    std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
     launch_with(grid, stream, pointers.data());
   }
 

@@ -28,18 +28,6 @@ struct LiftedTile {
   TokenLanes<double> scales = TokenLanes<double>::Ones();
 };
 
-void check_arguments(const PackedView& weights, const PackedLinearArguments& arguments) {
-  const WeightLayout& layout = weights.layout;
-  const auto& [x, bias, out] = arguments;
-  const int64_t tokens = std::max<int64_t>(x.shape[2], 0);
-  check_tensor("x", x, {1, 1, tokens, layout.columns}, is_quantised(layout.type) ? x.dtype : data_type_of(layout.type));
-  if (bias.shape != Axes{}) check_tensor("bias", bias, {1, 1, 1, layout.rows}, bias.dtype);
-  check_tensor("out", out, {1, 1, tokens, layout.rows}, out.dtype);
-  if (reinterpret_cast<uintptr_t>(weights.values.data()) % weight_bytes(layout.type) != 0) {
-    refuse("the weights' values are not aligned to their elements.");
-  }
-}
-
 LiftedTile lift_tile(const WeightLayout& layout, const ConstTensor& x, int64_t first_token, int64_t tokens) {
   Eigen::ArrayXf lifted(layout.windows() * window_columns);
   std::vector<float> token(layout.columns);
@@ -67,6 +55,14 @@ TokenLanes<double> row_sums(const LiftedTile& tile, std::span<const float> value
 
 }  // namespace
 
+void check_arguments(const PackedLinearArguments& arguments, const WeightLayout& layout) {
+  const auto& [x, bias, out] = arguments;
+  const int64_t tokens = std::max<int64_t>(x.shape[2], 0);
+  check_tensor("x", x, {1, 1, tokens, layout.columns}, is_quantised(layout.type) ? x.dtype : data_type_of(layout.type));
+  if (bias.shape != Axes{}) check_tensor("bias", bias, {1, 1, 1, layout.rows}, bias.dtype);
+  check_tensor("out", out, {1, 1, tokens, layout.rows}, out.dtype);
+}
+
 float lift_token(const WeightLayout& layout, std::span<float> token, std::span<float> lifted) {
   const float scale = is_quantised(layout.type) ? quantise_row(layout.type, token) : 1;
   auto next = lifted.begin();
@@ -80,8 +76,11 @@ float lift_token(const WeightLayout& layout, std::span<float> token, std::span<f
 
 void packed_linear_on_cpu(const PackedView& weights, const PackedLinearArguments& arguments) {
   const RowBytes bytes = checked_row_bytes(weights);
-  check_arguments(weights, arguments);
   const WeightLayout& layout = weights.layout;
+  check_arguments(arguments, layout);
+  if (reinterpret_cast<uintptr_t>(weights.values.data()) % weight_bytes(layout.type) != 0) {
+    refuse("the weights' values are not aligned to their elements.");
+  }
   const Tensor& out = arguments.out;
   std::vector<float> bias(layout.rows);
   if (arguments.bias.shape != Axes{}) read_row(arguments.bias, 0, 0, 0, bias);
