@@ -5,6 +5,7 @@
 #include "io/file.hpp"
 #include "tools/common/batch.hpp"
 #include "tools/common/log.hpp"
+#include "tools/weights_tuning.hpp"
 #include "tune/batch.hpp"
 #include "tune/page.hpp"
 #include "tune/replay.hpp"
@@ -108,7 +109,8 @@ void define(Command& command, Arguments& arguments) {
       "Examples:\n"
       "  ziggs-tune patterns/ -o out --budget 10 --report out.html --price 2.50\n"
       "  ziggs-tune mask.npy --block 64 --gpu a100 --kernels\n"
-      "  ziggs-tune --replay out/");
+      "  ziggs-tune --replay out/\n"
+      "  ziggs-tune --weights model.zweights    (see ziggs-tune --weights --help)");
   command.action([&] { return arguments.replay ? replay_all(arguments) : tune_in_workers(arguments); });
 }
 
@@ -116,6 +118,7 @@ void define(Command& command, Arguments& arguments) {
 }  // namespace ziggs
 
 int main(int argc, char** argv) {
+  if (std::count(argv, argv + argc, std::string_view("--weights")) > 0) return ziggs::run_weights_tuning(argc, argv);
   ziggs::Arguments arguments;
   return ziggs::run_program("ziggs-tune", "Finds the fastest schedule and kernel for each pattern.", argc, argv,
                             [&](ziggs::Command& command) { ziggs::define(command, arguments); });
