@@ -4,9 +4,14 @@
 
 #include <tvm/ffi/container/array.h>
 
+#include <map>
+#include <mutex>
+
 #include "python/binding.hpp"
 #include "weights/filter.hpp"
 #include "weights/layout.hpp"
+#include "weights/tuned.hpp"
+#include "ziggs/packed_linear.hpp"
 
 namespace ziggs {
 namespace {
@@ -43,11 +48,14 @@ Parts parts_of(PackedWeights weights) {
           to_tensor(std::move(weights.scales)), to_tensor(std::move(weights.negative_zeros))};
 }
 
+WeightLayout layout_of(std::span<const int64_t> numbers) {
+  if (numbers.size() != 4) refuse("the layout has ", numbers.size(), " numbers, but it must have 4.");
+  return {numbers[0], numbers[1], static_cast<int>(numbers[2]), type_numbered(numbers[3])};
+}
+
 PackedView view_of(const Parts& parts) {
-  const auto layout = host_elements<const int64_t>("the layout", parts[0]);
-  if (layout.size() != 4) refuse("the layout has ", layout.size(), " numbers, but it must have 4.");
   const DLDataType bytes = dtype_of<uint8_t>;
-  return {{layout[0], layout[1], static_cast<int>(layout[2]), type_numbered(layout[3])},
+  return {layout_of(host_elements<const int64_t>("the layout", parts[0])),
           host_elements<const std::byte>("the values", parts[1], bytes),
           host_elements<const uint8_t>("the positions", parts[2]),
           host_elements<const float>("the scales", parts[3], bytes),
@@ -66,12 +74,42 @@ ffi::Array<ffi::Any> pack(ffi::TensorView weight, int64_t given_type, const std:
 
 ffi::Tensor unpack(const Parts& parts) { return to_tensor(unpack_weights(view_of(parts))); }
 
-void linear(const Parts& parts, ffi::TensorView x, std::optional<ffi::TensorView> bias, ffi::TensorView out) {
-  const Call call("the layout", parts[0]);
-  packed_linear_on_cpu(view_of(parts), {.x = call.tensor("x", x, 2),
-                                        .bias = bias ? call.tensor("bias", *bias, 1) : Tensor(),
-                                        .out = call.tensor("out", out, 2)});
+ffi::Tensor arrange(const Parts& parts) { return to_tensor(arrange_weights(view_of(parts))); }
+
+PackedLinearArguments arguments_of(const Call& call, View x, MaybeView bias, View out) {
+  return {call.tensor("x", x, 2), bias ? call.tensor("bias", *bias, 1) : Tensor(), call.tensor("out", out, 2)};
 }
+
+void linear(const Parts& parts, View x, MaybeView bias, View out) {
+  packed_linear_on_cpu(view_of(parts), arguments_of(Call("the layout", parts[0]), x, bias, out));
+}
+
+/// These plans hold no memory of their own, so they are all kept.
+const PackedLinearPlan& plan_for(const PackedLinearProblem& problem, int device, const std::string& tuning) {
+  using Key = std::tuple<int64_t, int64_t, int, WeightType, DataType, int, std::string>;
+  static std::mutex mutex;
+  static auto& plans = *new std::map<Key, PackedLinearPlan>;
+  const auto [rows, columns, group, type] = problem.layout;
+  const std::lock_guard lock(mutex);
+  const Key key{rows, columns, group, type, problem.x, device, tuning};
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  return plans.try_emplace(key, problem, PackedLinearOptions{device, tuning}).first->second;
+}
+
+void linear_on_gpu(View weights, const std::vector<int64_t>& layout, const std::string& tuning, View x, MaybeView bias,
+                   View out) {
+  const Call call("the weight", weights);
+  const PackedLinearArguments arguments = arguments_of(call, x, bias, out);
+  const auto* bytes = call.array<const uint8_t>("the weight", weights, {weights.numel()});
+  const PackedLinearPlan& plan =
+      plan_for({layout_of(layout), arguments.x.dtype, arguments.x.dtype}, call.device(), tuning);
+  const size_t needed = plan.workspace_bytes(arguments);
+  const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
+  plan.run(std::as_bytes(std::span(bytes, weights.numel())), arguments,
+           {needed == 0 ? nullptr : memory.data_ptr(), needed}, call.stream());
+}
+
+void check_tuning(const std::string& path) { read_tuned_tiles(path); }
 
 /// Calls `packed` with a name and parts, or `plain` with a name, a dtype, a shape and bytes, for each tensor.
 void read_tensors(const ffi::Bytes& path, const ffi::Function& packed, const ffi::Function& plain) {
@@ -100,6 +138,9 @@ Names filter(const Names& names, const Names& include, const Names& exclude) {
 ZIGGS_EXPORT(pack_weights, pack)
 ZIGGS_EXPORT(unpack_weights, unpack)
 ZIGGS_EXPORT(packed_linear, linear)
+ZIGGS_EXPORT(arrange_weights, arrange)
+ZIGGS_EXPORT(packed_linear_on_gpu, linear_on_gpu)
+ZIGGS_EXPORT(check_tuning, check_tuning)
 ZIGGS_EXPORT(read_weights, read_tensors)
 ZIGGS_EXPORT(filter_matrices, filter)
 

@@ -11,7 +11,7 @@ import torch
 import ziggs
 from torch._subclasses import FakeTensorMode
 from torch.nn.functional import linear
-from ziggs.weights import PackedLinear, convert, load, load_into, pack
+from ziggs.weights import PackedLinear, convert, load, load_into, pack, use_tuning
 
 ROOT = Path(__file__).resolve().parents[2]
 SCHED = Path(os.environ["ZIGGS_BIN"], "ziggs-sched")
@@ -164,11 +164,11 @@ def test_what_packed_weights_cannot_do_is_said():
         (lambda: pack(torch.zeros(4, 8), "4:8"), "not one of the patterns"),
         (lambda: PackedLinear(layer.weight, torch.ones(5)), "the bias has the shape"),
         (lambda: convert(torch.nn.Linear(8, 8)), "For one layer"),
+        (lambda: use_tuning(layer, ROOT / "README.md"), "this is not a Ziggs tiles file"),
     ]:
         with pytest.raises(ziggs.Error, match=message):
             action()
     with FakeTensorMode():
         on_gpu = torch.empty(4, 16, device="cuda")
-    for function in layer, pack:
-        with pytest.raises(ziggs.InputError, match="is on cuda:0, but packed weights have no GPU kernel"):
-            function(on_gpu)
+    with pytest.raises(ziggs.InputError, match="x is on cuda:0, but the weight is on cpu"):
+        layer(on_gpu)

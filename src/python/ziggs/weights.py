@@ -1,16 +1,16 @@
-"""(2N-2):2N sparse weights, rewritten as 2:4 by SlideSparse's method (arXiv 2603.05232). They run on the CPU only."""
+"""(2N-2):2N sparse weights, rewritten as 2:4 by SlideSparse's method (arXiv 2603.05232)."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from ._arrays import as_tensor
-from ._native import Error, InputError, define, native
+from ._native import Error, InputError, define, is_plain, native, needs_grad
 
-__all__ = ["Loss", "PackedLinear", "PackedWeights", "convert", "load", "load_into", "pack"]
+__all__ = ["Loss", "PackedLinear", "PackedWeights", "convert", "load", "load_into", "pack", "use_tuning"]
 
 # In the order of WeightType, whose numbers a layout holds.
 _WEIGHT_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.int8, torch.float8_e4m3fn)
@@ -35,11 +35,6 @@ class Loss(NamedTuple):
     rounding_error: float
 
 
-def _require_cpu(name: str, tensor: Tensor) -> None:
-    if tensor.device.type != "cpu":
-        raise InputError(f"{name} is on {tensor.device}, but packed weights have no GPU kernel. Move it to the CPU.")
-
-
 def _type_number(dtype: torch.dtype) -> int:
     if dtype not in _WEIGHT_TYPES:
         raise InputError(f"{dtype} cannot be packed. The types are {', '.join(map(str, _WEIGHT_TYPES))}.")
@@ -47,33 +42,54 @@ def _type_number(dtype: torch.dtype) -> int:
 
 
 class PackedWeights(torch.nn.Module):
-    """A matrix of [outputs, inputs], from `pack` or `load`. `loss` is None if it came from a file."""
+    """A matrix of [outputs, inputs], from `pack` or `load`. `loss` is None if it came from a file.
+
+    Its arrays stay in host memory. Moving it to a GPU puts a copy there, in the order that the kernels read.
+    """
 
     layout: Tensor
     scale_bytes: Tensor
+    arranged: Tensor | None
 
     def __init__(self, parts: Iterable[Any], loss: Loss | None = None) -> None:
         super().__init__()
         for name, part in zip(_PARTS, parts, strict=True):
             self.register_buffer(name, as_tensor(part))
-        rows, columns, group, number = self.layout.tolist()
+        self.register_buffer("arranged", None, persistent=False)
+        self._numbers: list[int] = self.layout.tolist()
+        rows, columns, group, number = self._numbers
         self.shape = torch.Size((rows, columns))
         self.pattern = f"{group - 2}:{group}"
         self.dtype: torch.dtype = _WEIGHT_TYPES[number]
         self.loss = loss
 
     @property
+    def device(self) -> torch.device:
+        return (self.layout if self.arranged is None else self.arranged).device
+
+    @property
     def scales(self) -> Tensor | None:
         """What each row is multiplied by, as [outputs, 1], if packing quantised it."""
-        return self.scale_bytes.view(torch.float32)[:, None] if self.scale_bytes.numel() else None
+        return self.scale_bytes.view(torch.float32)[:, None].to(self.device) if self.scale_bytes.numel() else None
 
     def unpack(self) -> Tensor:
         """The bits that were packed. `scales` are not applied."""
-        return as_tensor(native.unpack_weights(self._parts())).view(self.dtype).view(self.shape)
+        return as_tensor(native.unpack_weights(self._parts())).view(self.dtype).view(self.shape).to(self.device)
 
     def _parts(self) -> list[Tensor]:
-        _require_cpu("the weight", self.layout)
         return [getattr(self, name) for name in _PARTS]
+
+    def _arrange(self, device: torch.device) -> None:
+        self.arranged = as_tensor(native.arrange_weights(self._parts())).to(device)
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        device = function(torch.empty(0, dtype=torch.uint8, device=self.device)).device
+        if device.type != "cuda":
+            self.arranged = None
+            return super()._apply(function, recurse)  # type: ignore[no-untyped-call]
+        if device != self.device:
+            self._arrange(device)
+        return self
 
     def _takes(self, dtype: torch.dtype) -> bool:
         """int8 and fp8 weights quantise whatever input they get."""
@@ -85,9 +101,15 @@ class PackedWeights(torch.nn.Module):
             raise InputError(f"{prefix}layout is {layout.tolist()}, but these weights have {self.layout.tolist()}.")
         for optional in ("scale_bytes", "negative_zeros"):
             if prefix + optional in state:
-                setattr(self, optional, torch.empty_like(state[prefix + optional]))
+                setattr(self, optional, torch.empty_like(state[prefix + optional], device=self.layout.device))
         super()._load_from_state_dict(state, prefix, *rest)
         self.loss = None
+        for name in _PARTS:
+            if (part := getattr(self, name)).is_cuda:
+                setattr(self, name, part.cpu())
+        if self.arranged is not None:
+            # In place, since a CUDA graph may hold the address.
+            self.arranged.copy_(as_tensor(native.arrange_weights(self._parts())))
 
     # Having this also keeps torch.nn.TransformerEncoderLayer off its fused path, which reads its layers' weights.
     @classmethod
@@ -103,12 +125,11 @@ def pack(
 ) -> PackedWeights:
     """Loses nothing, unless `prune` lets it drop an over-full group's smallest weights or `dtype` converts them."""
     weight = as_tensor(weight).detach()
-    _require_cpu("the weight", weight)
     if weight.dim() != 2:
         raise InputError(f"the weight has the shape {list(weight.shape)}, but it must have 2 axes.")
     given, wanted = _type_number(weight.dtype), _type_number(dtype or weight.dtype)
-    parts, *loss = native.pack_weights(weight.contiguous(), given, pattern, prune, wanted)
-    return PackedWeights(parts, Loss(*loss))
+    parts, *loss = native.pack_weights(weight.contiguous().cpu(), given, pattern, prune, wanted)
+    return PackedWeights(parts, Loss(*loss)).to(weight.device)
 
 
 def _new_output(parts: Sequence[Tensor], x: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
@@ -126,10 +147,36 @@ _linear = define(
 )
 
 
+def _new_output_on_gpu(weight: Tensor, layout: Sequence[int], tuning: str, x: Tensor, bias: Tensor | None) -> Tensor:
+    return x.new_empty(x.size(0), layout[0])
+
+
+def _run_on_gpu(*inputs: Any) -> Tensor:
+    out = _new_output_on_gpu(*inputs)
+    native.packed_linear_on_gpu(*inputs, out)
+    return out
+
+
+_linear_on_gpu = define(
+    "packed_linear_on_gpu(Tensor weight, int[] layout, str tuning, Tensor x, Tensor? bias) -> Tensor",
+    _new_output_on_gpu,
+    _run_on_gpu,
+)
+
+
+def _multiply(x: Tensor, bias: Tensor | None, layer: "PackedLinear") -> Any:
+    weight = layer.weight
+    if (arranged := weight.arranged) is None:
+        return _linear(weight._parts(), x, bias, layer.out_features)
+    return (_run_on_gpu if is_plain(arranged, x, bias) else _linear_on_gpu)(
+        arranged, weight._numbers, layer.tuning, x, bias
+    )
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor | None, parts: Sequence[Tensor], outputs: int) -> Any:
-        return _linear(parts, x, bias, outputs)
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, layer: "PackedLinear") -> Any:
+        return _multiply(x, bias, layer)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> NoReturn:
@@ -138,6 +185,8 @@ class _Linear(torch.autograd.Function):
 
 class PackedLinear(torch.nn.Module):
     """`x @ weight.mT + bias`, for inference. With int8 or fp8 weights, it quantises each token too."""
+
+    tuning = ""
 
     def __init__(self, weight: PackedWeights, bias: Tensor | None = None) -> None:
         super().__init__()
@@ -148,13 +197,14 @@ class PackedLinear(torch.nn.Module):
         self.bias = None if bias is None else torch.nn.Parameter(bias.detach().clone(), requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        _require_cpu("x", x)
-        if torch.is_autocast_enabled("cpu") and not self.weight._takes(x.dtype):
-            x = x.to(self.weight.dtype)
-        if x.dim() == 0 or x.size(-1) != self.in_features or not self.weight._takes(x.dtype):
-            raise InputError(f"x is {list(x.shape)}, {x.dtype}, but the weight is {self.weight.extra_repr()}.")
-        arguments = x.reshape(-1, self.in_features), self.bias, self.weight._parts(), self.out_features
-        out: Tensor = _Linear.apply(*arguments)
+        weight, bias = self.weight, self.bias
+        if x.device != weight.device:
+            raise InputError(f"x is on {x.device}, but the weight is on {weight.device}.")
+        if not weight._takes(x.dtype) and torch.is_autocast_enabled(x.device.type):
+            x = x.to(weight.dtype)
+        if x.dim() == 0 or x.size(-1) != self.in_features or not weight._takes(x.dtype):
+            raise InputError(f"x is {list(x.shape)}, {x.dtype}, but the weight is {weight.extra_repr()}.")
+        out: Tensor = (_Linear.apply if needs_grad(x, bias) else _multiply)(x.reshape(-1, self.in_features), bias, self)
         return out.view(*x.shape[:-1], self.out_features)
 
 
@@ -169,6 +219,7 @@ def _replace_layers(model: torch.nn.Module, packed: Mapping[str, PackedWeights])
     for name, weight in packed.items():
         if not weight._takes(layers[name].weight.dtype):
             raise InputError(f"{name} is packed as {weight.dtype}, but the model has {layers[name].weight.dtype}.")
+        weight.to(layers[name].weight.device)
     for name, weight in packed.items():
         parent, _, child = name.removesuffix(".weight").rpartition(".")
         layer = PackedLinear(weight, layers[name].bias).train(layers[name].training)
@@ -201,6 +252,14 @@ def convert(
             raise InputError(f"{name}: {error}") from None
     _replace_layers(model, packed)
     return {name: weight.loss for name, weight in packed.items()}
+
+
+def use_tuning(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
+    """Lets the model's packed layers take their tiles from a file that `ziggs-tune --weights` wrote."""
+    native.check_tuning(tuning := os.path.abspath(path))
+    for module in model.modules():
+        if isinstance(module, PackedLinear):
+            module.tuning = tuning
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, PackedWeights | Tensor]:
