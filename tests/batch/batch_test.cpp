@@ -67,8 +67,9 @@ TEST_CASE("a wrong program is refused though its checksum is right") {
 
   const Format format{.magic = "ZIGSCHED", .name = "schedule", .version = 1};
   std::vector<Section> sections = unpack_container(format, read_file(directory / "wrong.zsched")).sections;
-  sections.back().bytes += std::string(3, 0);  // Two empty orders of tokens, and one byte more.
-  CHECK_THROWS_WITH(decode_schedule_file(pack_container(format, sections)), Contains("left over"));
+  std::vector<Section> longer = sections;
+  longer.front().bytes += 'x';
+  CHECK_THROWS_WITH(decode_schedule_file(pack_container(format, longer)), Contains("left over"));
   sections.back().tag = "WHAT";
   CHECK_THROWS_WITH(decode_schedule_file(pack_container(format, sections)), Contains("tag"));
 }
