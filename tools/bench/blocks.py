@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 import ziggs
-from driver import Result, make_parser, print_table, save
+from driver import Result, make_parser, print_table, save, start_run
 from timing import in_turns
 
 HEADS, KV_HEADS, DIM, BLOCK = 32, 8, 128, 64
@@ -43,9 +43,7 @@ def measure(tokens: int, rounds: int) -> Result:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(parser)
     rows = [measure(tokens, arguments.rounds) for tokens in (8192, 32_768, 131_072)]
     print_table(rows)
     save(arguments, {"lengths": rows})

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 import ziggs
-from driver import Result, make_parser, print_table, save
+from driver import Result, make_parser, print_table, save, start_run
 from timing import in_turns
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -83,9 +83,7 @@ def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(parser)
     settings = (
         (16, 131_072, torch.bfloat16),
         (16, 131_072, torch.float8_e4m3fn),

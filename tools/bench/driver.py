@@ -33,6 +33,14 @@ def make_parser(
     return parser
 
 
+def start_run(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Reads the arguments, makes the output directory and seeds PyTorch."""
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(arguments.seed)
+    return arguments
+
+
 def write_masks(arguments: argparse.Namespace, cases: list[Case]) -> list[Path]:
     with ThreadPoolExecutor(4) as pool:  # A mask of single tokens takes seconds, and gigabytes.
         list(pool.map(lambda case: write([case], arguments.out / "masks", arguments.seed), cases))

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 import ziggs
-from driver import Result, make_parser, print_table, save
+from driver import Result, make_parser, print_table, save, start_run
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -108,9 +108,7 @@ def sdpa(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
 
 
 def main() -> None:
-    arguments = make_parser(__doc__).parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(make_parser(__doc__))
     # PyTorch's own first calls start CUDA and import modules.
     chained(sdpa, [inputs_of(TOKENS, True)], inputs_of(TOKENS, False)[0])
     with tempfile.TemporaryDirectory() as cache:

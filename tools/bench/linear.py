@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 from accuracy import relative_error
-from driver import Result, card_name, make_parser, print_table, run_program, save
+from driver import Result, card_name, make_parser, print_table, run_program, save, start_run
 from plan import Plan
 from timing import in_turns
 
@@ -76,9 +76,7 @@ def sweep(arguments: argparse.Namespace, block: int) -> Result:
 
 
 def main() -> None:
-    arguments = make_parser(__doc__).parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(make_parser(__doc__))
     tuned = [measure(arguments, shape, *setting, tune=True) for shape in SHAPES for setting in TUNED]
     swept = [sweep(arguments, block) for block in BLOCKS]
     save(arguments, {"tuned": tuned, "sweep": swept})

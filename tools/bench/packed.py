@@ -18,7 +18,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
-from driver import Result, make_parser, print_table, save
+from driver import Result, make_parser, print_table, save, start_run
 from library import Library
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
@@ -231,9 +231,7 @@ def main() -> None:
     parser.add_argument("--tokens", nargs="+", type=int, choices=TOKENS, default=TOKENS)
     parser.add_argument("--parts", nargs="+", choices=("layers", "stack"), default=("layers", "stack"))
     parser.add_argument("--tuning", type=Path)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(parser)
     with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
         measure(arguments)
 

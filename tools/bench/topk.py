@@ -11,7 +11,7 @@ from statistics import geometric_mean
 
 import torch
 import ziggs
-from driver import Result, make_parser, print_table, save
+from driver import Result, make_parser, print_table, save, start_run
 from timing import in_turns
 
 SHAPES = (  # rows, columns, k
@@ -54,9 +54,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--sorted", action="store_true", help="put the results best first")
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    torch.manual_seed(arguments.seed)
+    arguments = start_run(parser)
     rows = [measure(*shape, dtype, arguments.sorted, arguments.rounds) for shape in SHAPES for dtype in DTYPES]
     print_table(rows)
     ratios = [row["Over torch"] for row in rows]
