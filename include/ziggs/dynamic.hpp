@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "ziggs/attention.hpp"
+#include "ziggs/program.hpp"
 
 namespace ziggs {
 
@@ -26,6 +27,8 @@ struct DynamicMask {
 struct DynamicProblem {
   Problem problem;
   int block = 64;  ///< A multiple of 16. For documents it only bounds the size of a tile.
+  /// A kernel for each pass, such as a tuned one: attention has one pass, and backward two. Empty for the defaults.
+  std::vector<KernelConfig> kernels{};
 };
 
 /// Reads a mask in host memory. Throws InputError, with its place, for an index that is out of range.

@@ -22,6 +22,13 @@ Operands checked_operands(const DynamicProblem& sizes, const DynamicMask& mask, 
   return operands;
 }
 
+size_t needed_bytes(std::span<const std::shared_ptr<const DynamicPass>> passes, const DynamicMask& mask,
+                    const Operands& operands) {
+  size_t most = 0;
+  for (const auto& pass : passes) most = std::max(most, pass->workspace_bytes(mask, operands));
+  return most + notes_workspace_bytes(operands, passes.size());
+}
+
 Mask mask_for_heads(const Mask& mask, int heads) {
   if (mask.shape().heads == 1) return mask;
   std::vector<int64_t> chosen(heads);
@@ -37,19 +44,20 @@ DynamicPlan<Arguments>::DynamicPlan(const DynamicProblem& problem, std::optional
   if (device == cpu_device) return;
   const Device& gpu = open_device(device);
   const std::vector<Operation> passes = passes_of(Arguments::operation);
+  if (!problem.kernels.empty() && problem.kernels.size() != passes.size()) {
+    refuse(problem.kernels.size(), " kernels were given, but the operation has ", passes.size(), " passes.");
+  }
   passes_.resize(passes.size());
   parallel_for(passes.size(), [&](size_t pass) {
     const Goal goal = make_goal(passes[pass], problem.problem, {.queries = 1, .keys = 1}, gpu.target);
-    passes_[pass] = std::make_shared<const DynamicPass>(gpu, goal, problem.block);
+    const auto kernel = problem.kernels.empty() ? std::nullopt : std::optional(problem.kernels[pass]);
+    passes_[pass] = std::make_shared<const DynamicPass>(gpu, goal, problem.block, kernel);
   });
 }
 
 template <class Arguments>
 size_t DynamicPlan<Arguments>::workspace_bytes(const DynamicMask& mask, const Arguments& arguments) const {
-  const Operands operands = checked_operands(problem_, mask, arguments);
-  size_t most = 0;
-  for (const auto& pass : passes_) most = std::max(most, pass->workspace_bytes(mask, operands));
-  return most + notes_workspace_bytes(operands, passes_.size());
+  return needed_bytes(passes_, mask, checked_operands(problem_, mask, arguments));
 }
 
 template <class Arguments>
@@ -62,7 +70,7 @@ void DynamicPlan<Arguments>::run(const DynamicMask& mask, const Arguments& argum
     const Schedule schedule{mask_for_heads(read, problem_.problem.heads)};
     return Plan<Arguments>(schedule, problem_.problem, {.device = cpu_device}).run(arguments, {}, nullptr);
   }
-  check_workspace(workspace, workspace_bytes(mask, arguments));
+  check_workspace(workspace, needed_bytes(passes_, mask, operands));
   take_notes(operands, workspace, passes_.size());
   for (const auto& pass : passes_) pass->run(mask, operands, workspace, stream);
 }

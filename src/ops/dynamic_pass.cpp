@@ -13,11 +13,6 @@ Grid warps_grid(uint64_t warps, bool dependent = false) {
   return {ceil_div<int64_t>(static_cast<int64_t>(warps), plan_warps), 32 * plan_warps, 0, dependent};
 }
 
-template <class Element>
-Element* take(WorkspaceCarver& workspace, uint64_t count) {
-  return static_cast<Element*>(workspace.take(count * sizeof(Element)));
-}
-
 /// Fewer jobs than consumers can fill the last wave over the GPU. A task's loads cost about half of what its steps do.
 u32 jobs_per_task(int64_t sheet_jobs, int64_t sheets, int consumers, const Target& target) {
   const auto cost = [&](int jobs) {
@@ -27,6 +22,19 @@ u32 jobs_per_task(int64_t sheet_jobs, int64_t sheets, int consumers, const Targe
   int best = consumers;
   for (int jobs = consumers - 1; 2 * jobs > consumers; --jobs) best = cost(jobs) < cost(best) ? jobs : best;
   return best;
+}
+
+bool can_plan(const Goal& goal, const KernelConfig& kernel, int block) {
+  if (why_illegal(goal.operation, kernel, goal.problem, goal.target)) return false;
+  const KernelShape shape = kernel_shape(goal.operation, kernel, goal.problem);
+  return block % kernel.rows == 0 && block % kernel.keys == 0 && shape.mask_words() == 1 &&
+         PageBudget{shape}.suffices();
+}
+
+KernelConfig checked(const Goal& goal, const KernelConfig& kernel, int block) {
+  if (can_plan(goal, kernel, block)) return kernel;
+  refuse("the kernel '", describe(kernel), "' cannot run this problem on the ", goal.target.name, " with a block of ",
+         block, ".");
 }
 
 MaskSource source_of(const DynamicMask& mask, int block, const Operands& operands, WorkspaceCarver& workspace) {
@@ -42,28 +50,27 @@ MaskSource source_of(const DynamicMask& mask, int block, const Operands& operand
     source.cells = static_cast<bool*>(const_cast<void*>(mask.data));
   } else if (mask.form == MaskForm::indices) {
     source.indices = static_cast<const int*>(mask.data);
-    source.cells = take<bool>(workspace, source.lists() * source.cell_columns());
-    source.faults = take<bool>(workspace, source.lists());
+    source.cells = workspace.take<bool>(source.lists() * source.cell_columns());
+    source.faults = workspace.take<bool>(source.lists());
   } else {
     source.offsets = static_cast<const int*>(mask.data);
-    source.faults = take<bool>(workspace, source.items);
+    source.faults = workspace.take<bool>(source.items);
   }
   return source;
 }
 
 }  // namespace
 
-KernelConfig dynamic_kernel(const Goal& goal, int block) {
-  std::optional<KernelConfig> best;
-  const auto merit = [](const KernelConfig& kernel) { return std::pair(kernel.width, kernel.rows * kernel.keys); };
-  for (const KernelConfig& kernel : default_configs(goal.operation, goal.problem, goal.target)) {
-    const KernelShape shape = kernel_shape(goal.operation, kernel, goal.problem);
-    const bool fits =
-        block % kernel.rows == 0 && block % kernel.keys == 0 && shape.mask_words() == 1 && PageBudget{shape}.suffices();
-    if (fits && (!best || merit(kernel) > merit(*best))) best = kernel;
+std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block) {
+  std::vector<KernelConfig> kernels = default_configs(goal.operation, goal.problem, goal.target);
+  std::erase_if(kernels, [&](const KernelConfig& kernel) { return !can_plan(goal, kernel, block); });
+  if (kernels.empty()) {
+    refuse("no kernel for these dims has tiles that fit a block of ", block, ". Compile a schedule instead.");
   }
-  if (!best) refuse("no kernel for these dims has tiles that fit a block of ", block, ". Compile a schedule instead.");
-  return *best;
+  std::ranges::stable_sort(kernels, std::greater(), [](const KernelConfig& kernel) {
+    return std::pair(kernel.width, kernel.rows * kernel.keys);
+  });
+  return kernels;
 }
 
 PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, const DynamicMask& mask, int block,
@@ -96,20 +103,20 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
       problem.streamed_heads > max_streamed_heads) {
     refuse("the problem is too large for a dynamic mask. Split its batch or its heads, or compile a schedule.");
   }
-  plan.reaches = take<RowReach>(workspace, reaches);
-  plan.token_masks = take<u32>(workspace, reaches * row_masks(shape) * token_mask_words(shape));
-  plan.work = take<Work>(workspace, repeats * plan.tasks);
-  plan.queue = take<u32>(workspace, 1);
-  plan.pages = take<char>(
-      workspace, uint64_t{source.items} * plan.item_sheets() * plan.tasks * plan.task_pages * shape.page_bytes());
+  plan.reaches = workspace.take<RowReach>(reaches);
+  plan.token_masks = workspace.take<u32>(reaches * row_masks(shape) * token_mask_words(shape));
+  plan.work = workspace.take<Work>(repeats * plan.tasks);
+  plan.queue = workspace.take<u32>(1);
+  plan.pages = workspace.take<char>(uint64_t{source.items} * plan.item_sheets() * plan.tasks * plan.task_pages *
+                                    shape.page_bytes());
   return plan;
 }
 
-DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block)
+DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block, std::optional<KernelConfig> kernel)
     : device_(device),
       goal_(goal),
       block_(block),
-      kernel_(dynamic_kernel(goal, block)),
+      kernel_(kernel ? checked(goal, *kernel, block) : dynamic_kernels(goal, block).front()),
       variant_{"plan.cu", device.target.arch, goal.target.is_hopper(), goal.problem.dtype,
                kernel_shape(goal.operation, kernel_, goal.problem)},
       read_mask_(device, variant_, "read_mask"),

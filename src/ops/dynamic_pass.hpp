@@ -7,8 +7,8 @@
 
 namespace ziggs {
 
-/// The kernel with the largest tiles that lie within a block.
-KernelConfig dynamic_kernel(const Goal& goal, int block);
+/// The default kernels whose tiles lie within a block. The first has the largest, and is taken if none was tuned.
+std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block);
 
 /// Sizes the tasks of a pass, and takes their memory from the workspace.
 PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, const DynamicMask& mask, int block,
@@ -17,7 +17,7 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
 /// One pass of attention on a device, with the kernels that plan its tasks.
 class DynamicPass {
  public:
-  DynamicPass(const Device& device, const Goal& goal, int block);
+  DynamicPass(const Device& device, const Goal& goal, int block, std::optional<KernelConfig> kernel = {});
 
   // The mask and the operands must have been checked.
   [[nodiscard]] size_t workspace_bytes(const DynamicMask& mask, const Operands& operands) const;

@@ -65,7 +65,7 @@ ExpertsScratch carve(const ExpertsProblem& problem, int64_t tokens, Direction di
   const int64_t rows = tokens * problem.top_k;
   const int64_t chunk = round_up(rows / gemm::max_chunks + 1, gemm::routing_threads);
   WorkspaceCarver carver(workspace);
-  const auto words = [&](int64_t count) { return static_cast<u32*>(carver.take(count * sizeof(u32))); };
+  const auto words = [&](int64_t count) { return carver.take<u32>(count); };
   const auto matrices = [&](int64_t count, int64_t columns) {
     return Tensor::contiguous(carver.take(count * rows * columns * sizeof(u16)), problem.dtype,
                               {1, count, rows, columns});
@@ -80,7 +80,7 @@ ExpertsScratch carve(const ExpertsProblem& problem, int64_t tokens, Direction di
                       .positions = words(rows),
                       .counts = words(gemm::max_chunks * problem.experts),
                       .first_rows = words(problem.experts + 1),
-                      .tiles = static_cast<gemm::Band*>(carver.take(most_tiles * sizeof(gemm::Band))),
+                      .tiles = carver.take<gemm::Band>(most_tiles),
                       .tile_count = words(1)},
           .sorted = matrices(1, problem.model_dim),
           .hidden = matrices(1, problem.hidden_dim),

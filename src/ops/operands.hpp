@@ -29,6 +29,10 @@ class WorkspaceCarver {
   explicit WorkspaceCarver(void* workspace) : workspace_(static_cast<char*>(workspace)) {}
 
   void* take(size_t bytes);
+  template <class Element>
+  Element* take(size_t count) {
+    return static_cast<Element*>(take(count * sizeof(Element)));
+  }
   /// A contiguous stand-in, with padded rows, for a tensor whose rows are not aligned, or else nothing.
   std::optional<Tensor> stand_in(const ConstTensor& tensor);
   [[nodiscard]] size_t bytes() const { return bytes_; }

@@ -165,11 +165,11 @@ GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace)
   for (const auto input : Tensors::inputs) stand_in(scratch.staged.*input);
   for (const auto output : Tensors::outputs) stand_in(scratch.staged.*output);
   if (shape_.float_sums && operands.out.dtype != DataType::fp32) {
-    scratch.sums = static_cast<float*>(carver.take(operands.out.elements() * sizeof(float)));
+    scratch.sums = carver.take<float>(operands.out.elements());
   }
   if (shape_.step == StepKind::query_gradients) {
-    scratch.estimates = static_cast<Notes*>(carver.take(count_notes(operands.held) * sizeof(Notes)));
-    scratch.peaks = static_cast<Peak*>(carver.take(count_notes(operands.held) * piece_tokens * sizeof(Peak)));
+    scratch.estimates = carver.take<Notes>(count_notes(operands.held));
+    scratch.peaks = carver.take<Peak>(count_notes(operands.held) * piece_tokens);
   }
   scratch.bytes = carver.bytes();
   return scratch;

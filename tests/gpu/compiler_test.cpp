@@ -83,7 +83,7 @@ TEST_CASE("the planner compiles for each pass, with no spill") {
     for (const auto& [gpu, block] : {std::pair{"h100", 16}, {"h100", 128}, {"a100", 32}}) {
       const Goal goal{operation, {}, find_target(gpu)};
       KernelVariant variant =
-          program_variant(goal, kernel_shape(operation, dynamic_kernel(goal, block), {}), goal.target.arch);
+          program_variant(goal, kernel_shape(operation, dynamic_kernels(goal, block)[0], {}), goal.target.arch);
       variant.file = "plan.cu";
       CHECK_FALSE(compile_kernels(variant).degraded());
     }
@@ -99,7 +99,7 @@ TEST_CASE("every problem has a kernel for dynamic masks") {
           const Problem problem{
               .head_dim = dim, .value_dim = dim, .dtype = dtype, .features = {all, all, all, all, all}};
           CAPTURE(operation, dim, dtype, gpu);
-          CHECK(dynamic_kernel({operation, problem, find_target(gpu)}, 16).keys == 16);
+          CHECK(dynamic_kernels({operation, problem, find_target(gpu)}, 16)[0].keys == 16);
         }
       }
     }
