@@ -40,18 +40,12 @@ class AttentionJob {
     if (options.all_padding()) return use.release(), entries.fetch();
     engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
     StepWeights trial[strips];
-#pragma unroll
-    for (int strip = 0; strip < strips; ++strip)
-      trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
+    if constexpr (early_references) keep_references(trial);
     Engine::finish(scores);
 
     // Says whether the weights are too large to keep.
     const auto weigh = [&](bool again) {
-      // Every branch here delays the step, so the usual one takes just this.
-      if (features.change_scores() || features.padding || __builtin_expect(use.entry.masked() | first | again, false)) {
-        adjust(scores, tokens, options);
-        if (first || again) raise(trial, scores, first && !again);
-      }
+      prepare(trial, scores, use.entry, tokens, options, first, again);
       const bool too_large = exponentiate(trial, weights, scores, options);
       return !again && __any_sync(ptx::all_lanes, too_large);
     };
@@ -92,6 +86,14 @@ class AttentionJob {
  private:
   /// The usual step is faster if the rare second attempt has code of its own, but that takes a few more registers.
   static constexpr bool straight = hopper && shape.cores != Cores::scalar && shape.head_dim + shape.value_dim <= 320;
+  /// The same holds for scaling the references while the scores are under way.
+  static constexpr bool early_references = straight && shape.keys <= 64;
+
+  __forceinline__ void keep_references(StepWeights (&trial)[strips]) const {
+#pragma unroll
+    for (int strip = 0; strip < strips; ++strip)
+      trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
+  }
 
   static __forceinline__ u32 negated(u32 pair) { return pair ^ 0x80008000; }
   static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
@@ -105,6 +107,23 @@ class AttentionJob {
     }
     tokens.fill_dead(scores, ptx::minus_infinity());
     options.fill_padding(scores, ptx::minus_infinity());
+  }
+
+  /// Adjusts the scores, and settles the references. Every branch delays the step, so on Hopper the usual one takes
+  /// just one. The sm_80 kernels would spill for that.
+  __forceinline__ void prepare(StepWeights (&trial)[strips], Scores (&scores)[strips], Entry entry,
+                               const StepMask& tokens, const StepOptions& options, bool first, bool again) {
+    if constexpr (hopper) {
+      if (features.change_scores() || features.padding || __builtin_expect(entry.masked() | first | again, false)) {
+        adjust(scores, tokens, options);
+        if (first || again) raise(trial, scores, first && !again);
+      }
+      if (!early_references && !first && !again) keep_references(trial);
+    } else {
+      adjust(scores, tokens, options);
+      keep_references(trial);
+      if (__builtin_expect(first || again, false)) raise(trial, scores, first && !again);
+    }
   }
 
   __forceinline__ void raise(StepWeights (&trial)[strips], Scores (&scores)[strips], bool first) {

@@ -60,16 +60,14 @@ std::vector<KernelConfig> shapes_for(Operation operation, const Problem& problem
   if (is_backward(operation)) {
     return {target.is_hopper() ? tile(3, 64) : warp(3, 4, 64, 64), warp(16, 1, 16, 16), warp(12, 1, 16, 32)};
   }
-  // At these dims and past them, some of attention's shapes spill, though their operands alone would fit.
-  const int dims = operation == Operation::attention ? problem.head_dim + problem.value_dim : 0;
-  std::vector shapes{tile(4, 64), warp(20, 1, 16, 16), warp(dims > 128 ? 6 : 8, 2, 32, 32)};
-  if (dims == 2 * max_width) shapes.back().slots = 6;
-  if (target.is_hopper() || dims < 128) shapes.push_back(warp(12, 1, 32, 32));
-  if (!target.is_hopper() && dims < 256) shapes.push_back(warp(4, 4, 64, 64));
+  // Past dim 64, sixteen such warps of attention spill, though their operands alone would fit.
+  const int pairs = operation == Operation::attention && problem.head_dim + problem.value_dim > 128 ? 6 : 8;
+  std::vector shapes{tile(4, 64), warp(20, 1, 16, 16), warp(pairs, 2, 32, 32), warp(12, 1, 32, 32)};
+  if (!target.is_hopper()) shapes.push_back(warp(4, 4, 64, 64));
   if (operation == Operation::attention) {
     // These options need registers for each key of a tile.
     const AttentionFeatures& features = problem.features;
-    if (!features.soft_cap && !features.alibi && !features.dropout) shapes.push_back(tile(dims > 128 ? 2 : 3, 128));
+    if (!features.soft_cap && !features.alibi && !features.dropout) shapes.push_back(tile(3, 128));
     shapes.push_back(warp(16, 1, 16, 16));
     if (problem.head_dim + problem.value_dim > max_width) shapes.push_back(tile(3, 32));
   } else {
@@ -191,10 +189,9 @@ int least_unit(Operation operation, const KernelConfig& config) {
 
 std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target) {
   const auto largest_legal = [&](KernelConfig config) -> std::optional<KernelConfig> {
-    const int most_slots = config.slots > min_slots ? config.slots : max_slots;
     for (int warps = config.consumers * config.warps; warps > 0; warps -= 4) {
       config.consumers = warps / config.warps;
-      for (config.slots = most_slots; config.slots >= min_slots; --config.slots) {
+      for (config.slots = max_slots; config.slots >= min_slots; --config.slots) {
         if (!why_illegal(operation, config, problem, target)) return config;
       }
     }
