@@ -11,6 +11,9 @@ target_link_libraries(ziggs_test_support PUBLIC ziggs_internal Catch2::Catch2)
 # Parsing these is over half of a test's compile.
 target_precompile_headers(ziggs_test_support PRIVATE <catch2/catch.hpp> <filesystem> <functional> <ranges> <unordered_map>)
 set_source_files_properties(support/main.cpp ops/skip.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# These visit every pair or element.
+set_source_files_properties(support/dense_attention.cpp support/masks.cpp support/tensor.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O1)
 
 # One program for each directory of src/.
 set(areas io target mask schedule reorder cpu select weights tune report batch)

@@ -4,8 +4,8 @@
 
 using namespace ziggs;
 
-TEST_CASE("attention's gradients do not depend on the engine or the recipe") {
+TEST_CASE("attention's options and gradients match float64 on random masks and recipes") {
   for (uint64_t seed = 0; seed < 25; ++seed) {
-    check_random_gradients(run_on_cpu, find_target(seed % 3 == 0 ? "a10" : "h100"), seed);
+    check_random_gradients(run_on_cpu, find_target(seed % 3 == 0 ? "a10" : "h100"), Dice(seed));
   }
 }

@@ -1,5 +1,3 @@
-#include "cpu/executor.hpp"
-
 #include <catch2/catch.hpp>
 
 #include "tests/support/masks.hpp"
@@ -8,23 +6,15 @@
 using namespace ziggs;
 using Catch::Contains;
 
-namespace {
-
-void execute(const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands) {
-  CpuProgram(workload, program).run(operands);
-}
-
-}  // namespace
-
-TEST_CASE("the executor is right on attention's hard cases") { check_attention_cases(execute, find_target("h100")); }
+TEST_CASE("the executor is right on attention's hard cases") { check_attention_cases(run_on_cpu, find_target("h100")); }
 TEST_CASE("the executor is right on the sparse products' hard cases") {
-  for_each_sparse_operation([](Operation operation) { check_sparse_cases(execute, find_target("h100"), operation); });
+  for_each_sparse_operation([](Operation operation) { check_sparse_cases(run_on_cpu, find_target("h100"), operation); });
 }
 
 TEST_CASE("the executor matches float64 on random masks and recipes") {
   for (uint64_t seed = 0; seed < 240; ++seed) {
     const auto operation = static_cast<Operation>(seed < 100 ? 0 : 1 + seed % 4);
-    check_random_case(execute, find_target(seed % 5 == 0 ? "a10" : "h100"), operation, seed);
+    check_random_case(run_on_cpu, find_target(seed % 5 == 0 ? "a10" : "h100"), operation, Dice(seed));
   }
 }
 
@@ -34,7 +24,7 @@ TEST_CASE("tensors that do not fit the plan are refused by name") {
   OperationCase attention(mask_from({.queries = 40, .keys = 50}, [](auto...) { return true; }), problem);
   const Program program =
       compile_program(attention.workload().mask, {Operation::attention, problem, target}, {}).program;
-  const auto run = [&] { attention.run(execute, target, program); };
+  const auto run = [&] { attention.run(run_on_cpu, target, program); };
   SECTION("a shorter length is never taken as a crop") {
     attention.k.view.shape[2] = 48;
     CHECK_THROWS_WITH(run(), Contains("k has the shape [1, 2, 48, 64]") && Contains("[1, 2, 50, 64]"));

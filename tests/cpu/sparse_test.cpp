@@ -1,7 +1,6 @@
 // The reference finds a sparse operand's elements as the records do, so this pins their places by hand.
 #include <catch2/catch.hpp>
 
-#include "cpu/executor.hpp"
 #include "tests/support/masks.hpp"
 #include "tests/support/operation.hpp"
 
@@ -22,7 +21,7 @@ std::vector<float> run_small(Operation operation) {
   test.sparse.fill([next = 0](auto...) mutable { return static_cast<float>(next++ % 9 + 1); });
   test.bias.fill([](auto...) { return 0.5F; });
   const Target target = find_target("h100");
-  test.run([](auto& workload, auto& chosen, auto& operands) { CpuProgram(workload, chosen).run(operands); }, target,
+  test.run(run_on_cpu, target,
            compile_program(test.workload().mask, test.goal(target), {}).program);
   return test.out.values();
 }

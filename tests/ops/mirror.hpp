@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <span>
+#include <string>
 
 #include "gpu/device.hpp"
+#include "support/hash.hpp"
 #include "tests/support/tensor.hpp"
 
 namespace ziggs {
@@ -15,11 +17,23 @@ class Mirror {
     const auto [lowest, end] = extent(host);
     origin_bytes_ = bytes(-lowest) + static_cast<int64_t>(reinterpret_cast<uintptr_t>(host.data) % 16);
     buffer_ = DeviceBuffer(open_device(), origin_bytes_ + bytes(end));
-    for_each_span([&](std::span<std::byte> span, size_t offset) { buffer_.upload(span, offset); });
+    copy_in();
   }
 
   [[nodiscard]] Tensor view() const {
     return {buffer_.data<char>() + origin_bytes_, host_.dtype, host_.shape, host_.strides};
+  }
+  void copy_in() const {
+    for_each_span([&](std::span<std::byte> span, size_t offset) { buffer_.upload(span, offset); });
+  }
+  /// Of what the device holds.
+  [[nodiscard]] Digest digest_after(Digest previous) const {
+    for_each_span([&](std::span<std::byte> span, size_t offset) {
+      std::string bytes(span.size(), 0);
+      buffer_.download(std::as_writable_bytes(std::span(bytes)), offset);
+      previous = digest(bytes, previous);
+    });
+    return previous;
   }
   void copy_back() const {
     for_each_span([&](std::span<std::byte> span, size_t offset) { buffer_.download(span, offset); });

@@ -5,8 +5,11 @@
 #include <cstdlib>
 #include <deque>
 
+#include "mask/algebra.hpp"
 #include "ops/dynamic_pass.hpp"
+#include "support/math.hpp"
 #include "tests/ops/mirror.hpp"
+#include "tests/ops/seeds.hpp"
 #include "tests/support/masks.hpp"
 #include "tests/support/operation.hpp"
 #include "tune/tune.hpp"
@@ -16,9 +19,10 @@ using Catch::Contains;
 
 namespace {
 
-/// Calls `run` with twins of the operands in device memory, and a poisoned workspace of `bytes(twins)`.
+/// Calls `run` with twins of the operands in device memory, and a poisoned workspace of `bytes(twins)`. Each of
+/// the `launches` starts afresh, and must leave the same bits.
 void on_device(const Operands& host, const std::function<size_t(const Operands&)>& bytes,
-               const std::function<void(const Operands&, Workspace)>& run) {
+               const std::function<void(const Operands&, Workspace)>& run, int launches = 2) {
   std::deque<Mirror> mirrors;
   std::vector<const Mirror*> outputs;
   const auto mirror = [&]<class Pointee>(TensorView<Pointee>& tensor) {
@@ -49,16 +53,26 @@ void on_device(const Operands& host, const std::function<size_t(const Operands&)
   mirror_array(options.seed, sizeof(uint64_t));
 
   const DeviceBuffer workspace(open_device(), bytes(twins));
-  workspace.fill(0xff);
-  run(twins, {workspace.data(), workspace.bytes()});
+  Digest first;
+  for (int launch = 0; launch < launches; ++launch) {
+    if (launch > 0) std::ranges::for_each(outputs, &Mirror::copy_in);
+    workspace.fill(0xff);
+    run(twins, {workspace.data(), workspace.bytes()});
+    Digest bits;
+    for (const Mirror* output : outputs) bits = output->digest_after(bits);
+    if (launch == 0) first = bits;
+    if (bits != first) FAIL("launch " << launch << " gave other bits than the first");
+  }
   for (const Mirror* output : outputs) output->copy_back();
 }
 
-void run_on_gpu(const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands) {
-  const GpuProgram gpu(open_device(), *workload, program);
-  on_device(
-      operands, [&](const Operands& twins) { return gpu.workspace_bytes(twins); },
-      [&](const Operands& twins, Workspace workspace) { gpu.run(twins, workspace, nullptr); });
+Runner on_gpu(int launches = 2) {
+  return [=](const std::shared_ptr<const Workload>& workload, const Program& program, const Operands& operands) {
+    const GpuProgram gpu(open_device(), *workload, program);
+    on_device(
+        operands, [&](const Operands& twins) { return gpu.workspace_bytes(twins); },
+        [&](const Operands& twins, Workspace workspace) { gpu.run(twins, workspace, nullptr); }, launches);
+  };
 }
 
 /// Runs a public plan, whatever program it is given.
@@ -78,13 +92,60 @@ void on_both_paths(const std::function<void(const Target&)>& check) {
   SECTION("sm_80") { check(find_target("a10")); }
 }
 
-/// Opens a section for each run of so many seeds.
-void for_each_seed(uint64_t seeds, uint64_t run, const std::function<void(uint64_t)>& check) {
-  for (uint64_t first = 0; first < seeds; first += run) {
-    DYNAMIC_SECTION("seeds from " << first) {
-      for (uint64_t seed = first; seed < first + run; ++seed) check(seed);
-    }
+/// Compiling a kernel takes as long as many cases, so runs of seeds share theirs.
+void for_each_case(uint64_t cases, const std::function<void(const Target&, Dice)>& check) {
+  on_both_paths([&](const Target& target) { for_each_seed(cases, [&](uint64_t seed) { check(target, Dice(seed, 16)); }); });
+}
+
+/// The entries of a dynamic mask of that form and shape.
+std::vector<int32_t> random_entries(std::mt19937_64& random, const DynamicMask& mask, int64_t cells, int64_t tokens) {
+  const auto [batch, heads, rows, width] = mask.shape;
+  std::vector<int32_t> entries(batch * heads * rows * width);
+  if (mask.form == MaskForm::blocks) {
+    const uint64_t percent = pick(random, {5, 30, 70, 100});
+    for (std::byte& live : std::as_writable_bytes(std::span(entries))) live = std::byte{random() % 100 < percent};
+  } else if (mask.form == MaskForm::indices) {
+    for (int32_t& index : entries) index = static_cast<int32_t>(random() % (cells + 1)) - 1;
+  } else {
+    for (int32_t& offset : entries) offset = static_cast<int32_t>(std::clamp<int64_t>(static_cast<int64_t>(random() % (tokens + 60)) - 30, 0, tokens));
+    for (auto row = entries.begin(); row != entries.end(); row += width) std::sort(row, row + width);
   }
+  return entries;
+}
+
+void check_random_dynamic_mask(const Target& target, Dice dice) {
+  std::mt19937_64& random = dice.rest;
+  Problem problem = random_problem(dice, {}, Operation::attention);
+  problem.features = random_features(dice);
+  const int block = pick(dice.kernel, {16, 32, 48, 64, 64, 128});
+  const auto length = [&] { return static_cast<int64_t>(1 + random() % pick(random, {40, 400, 400, 900})); };
+  DynamicMask mask{.form = static_cast<MaskForm>(random() % 3), .causal = random() % 2 == 0};
+  const bool documents = mask.form == MaskForm::documents;
+  const int64_t queries = length();
+  const int64_t keys = documents || random() % 2 == 0 ? queries : length();
+  const int64_t offset = documents ? 0 : keys - queries + pick(random, {0, 0, -21, 40});
+  const int64_t cells = ceil_div<int64_t>(keys, block);
+  mask.shape = {pick(random, {1, problem.batch}), documents ? 1 : pick(random, {1, problem.kv_heads, problem.heads}),
+                documents ? 1 : ceil_div<int64_t>(queries, block),
+                mask.form == MaskForm::blocks ? cells : pick(random, {2, 3, 9, 40})};
+  const std::vector<int32_t> entries = random_entries(random, mask, cells, keys);
+  mask.data = entries.data();
+  std::vector<int64_t> heads(problem.heads);
+  for (int head = 0; head < problem.heads; ++head) heads[head] = head * mask.shape[1] / problem.heads;
+  const Mask tokens = select_heads(to_mask(mask, block, queries, keys, offset), heads);
+
+  const DeviceBuffer memory = DeviceBuffer::holding(open_device(), entries);
+  mask.data = memory.data();
+  const auto runner = [&](const auto& workload, const Program& /*program*/, const Operands& operands) {
+    const DynamicPass pass(open_device(), workload->goal, block);
+    on_device(
+        operands, [&](const Operands& twins) { return pass.workspace_bytes(mask, twins); },
+        [&](const Operands& twins, Workspace workspace) { pass.run(mask, twins, workspace, nullptr); });
+  };
+  CAPTURE(block, mask.form, mask.causal, mask.shape, offset);
+  check_gradients(runner, target, tokens, problem, offset, dice, [&](const Workload& workload) {
+    return Program{.recipe = {.kernel = dynamic_kernel(workload.goal, block)}};
+  });
 }
 
 Mask window_with_global_rows() {
@@ -95,64 +156,44 @@ Mask window_with_global_rows() {
 }  // namespace
 
 TEST_CASE("attention is right on the hard cases") {
-  on_both_paths([](const Target& target) { check_attention_cases(run_on_gpu, target); });
+  on_both_paths([](const Target& target) { check_attention_cases(on_gpu(), target); });
 }
 
 TEST_CASE("the sparse products are right on the hard cases") {
   on_both_paths([](const Target& target) {
-    for_each_sparse_operation([&](Operation operation) { check_sparse_cases(run_on_gpu, target, operation); });
+    for_each_sparse_operation([&](Operation operation) { check_sparse_cases(on_gpu(), target, operation); });
   });
 }
 
-TEST_CASE("attention matches float64 on random masks and recipes") {
-  on_both_paths([](const Target& target) {
-    for_each_seed(150, 25, [&](uint64_t seed) { check_random_case(run_on_gpu, target, Operation::attention, seed); });
+TEST_CASE("attention matches float64 on random masks and recipes", "[random][forward]") {
+  for_each_case(96, [](const Target& target, const Dice& dice) { check_random_case(on_gpu(), target, Operation::attention, dice); });
+}
+
+TEST_CASE("options and gradients match float64 on random masks and recipes", "[random][backward]") {
+  for_each_case(64, [](const Target& target, const Dice& dice) { check_random_gradients(on_gpu(), target, dice); });
+}
+
+TEST_CASE("the sparse products match float64 on random masks and recipes", "[random][products]") {
+  for_each_case(192, [](const Target& target, Dice dice) {
+    const auto operation = static_cast<Operation>(1 + dice.kernel() % 4);
+    check_random_case(on_gpu(), target, operation, dice);
   });
 }
 
-TEST_CASE("gradients and options match the CPU's on random masks and recipes") {
-  on_both_paths([](const Target& target) {
-    for_each_seed(40, 5, [&](uint64_t seed) { check_random_gradients(run_on_gpu, target, seed); });
-  });
+TEST_CASE("tasks that the GPU plans match float64 on random masks", "[random][dynamic]") {
+  for_each_case(48, check_random_dynamic_mask);
 }
 
-TEST_CASE("the sparse products match float64 on random masks and recipes") {
-  on_both_paths([](const Target& target) {
-    for_each_sparse_operation([&](Operation operation) {
-      for (uint64_t seed = 0; seed < 40; ++seed) check_random_case(run_on_gpu, target, operation, seed);
+TEST_CASE("10,000 launches give the same bits", "[repeat]") {
+  const Target& target = open_device().target;
+  const Problem problem{.heads = 2, .kv_heads = 1};
+  SECTION("forward") { OperationCase(window_with_global_rows(), problem).verify_kernels(on_gpu(10'000), target); }
+  SECTION("backward") {
+    Dice dice(0);
+    check_gradients(on_gpu(10'000), target, window_with_global_rows().cropped(400, 400), problem, 0, dice, [](const Workload& workload) {
+      return compile_program(workload.mask, workload.goal, {}).program;
     });
-  });
-}
-
-TEST_CASE("tasks that the GPU plans match float64") {
-  on_both_paths([](const Target& target) {
-    for (uint64_t seed = 0; seed < 12; ++seed) {
-      std::mt19937_64 random(seed);
-      const int block = pick(random, {16, 32, 64});
-      const Problem problem = random_problem(random, {}, Operation::attention);
-      const int tokens = pick(random, {5, 333, 1100});
-      const int cells = (tokens + block - 1) / block;
-      DynamicMask mask{
-          MaskForm::indices, nullptr, {problem.batch, seed % 3 == 0 ? 1 : problem.heads, cells, 9}, seed % 2 == 0};
-      std::vector<int32_t> indices(mask.shape[0] * mask.shape[1] * cells * 9);
-      for (int32_t& index : indices) index = static_cast<int32_t>(random() % (cells + 1)) - 1;
-      mask.data = indices.data();
-      OperationCase test(to_mask(mask, block, tokens, tokens), problem);
-      test.poison_unused();
-
-      const DeviceBuffer memory = DeviceBuffer::holding(open_device(), indices);
-      mask.data = memory.data();
-      const DynamicPass pass(open_device(), test.goal(target), block);
-      const auto runner = [&](const auto& /*workload*/, const Program& /*program*/, const Operands& operands) {
-        on_device(
-            operands, [&](const Operands& twins) { return pass.workspace_bytes(mask, twins); },
-            [&](const Operands& twins, Workspace workspace) { pass.run(mask, twins, workspace, nullptr); });
-      };
-      CAPTURE(seed);
-      test.run(runner, target, {});
-      test.verify();
-    }
-  });
+  }
 }
 
 TEST_CASE("each sparse product has a plan") {

@@ -6,6 +6,7 @@
 
 #include "cpu/elements.hpp"
 #include "tests/ops/mirror.hpp"
+#include "tests/ops/seeds.hpp"
 #include "tests/support/masks.hpp"
 
 using namespace ziggs;
@@ -61,8 +62,8 @@ void run_on_gpu(const Schedule& schedule, const Problem& problem, const SoftmaxA
 
 TEST_CASE("the softmax and its gradient are right on the hard cases") { check_hard_softmax_cases(run_on_gpu); }
 
-TEST_CASE("the softmax and its gradient match float64 on random masks") {
-  for (uint64_t seed = 0; seed < 132; ++seed) check_random_softmax_case(run_on_gpu, seed);
+TEST_CASE("the softmax and its gradient match float64 on random masks", "[random][softmax]") {
+  for_each_seed(132, [](uint64_t seed) { check_random_softmax_case(run_on_gpu, seed); });
 }
 
 TEST_CASE("the softmax gives the same bits every time") {

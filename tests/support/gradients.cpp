@@ -1,13 +1,12 @@
-// tests/python holds the results to float64 under the recipes that plans pick. Every other recipe must agree with
-// those.
 #include <algorithm>
 #include <catch2/catch.hpp>
 #include <cmath>
 
 #include "cpu/elements.hpp"
 #include "report/names.hpp"
+#include "support/text.hpp"
 #include "target/configs.hpp"
-#include "tests/support/masks.hpp"
+#include "tests/support/dense_attention.hpp"
 #include "tests/support/operation.hpp"
 
 namespace ziggs {
@@ -16,8 +15,10 @@ namespace {
 /// Forward and backward, with the options that the problem's features name.
 class TrainingStep {
  public:
-  TrainingStep(const Mask& mask, const Problem& problem, float deviation, std::mt19937_64& random)
-      : inputs_(mask, problem), to_out_(problem.dtype, inputs_.out.view.shape) {
+  TrainingStep(const Mask& mask, const Problem& problem, int64_t query_offset, std::mt19937_64& random)
+      : inputs_(mask, problem), to_out_(problem.dtype, inputs_.out.view.shape), query_offset_(query_offset), seed_(random()),
+        log_sum_exp_(rows(), NAN), to_sinks_(problem.heads, NAN), notes_(count_notes(inputs_.q.view)) {
+    const auto deviation = static_cast<float>(pick(random, {1, 3, 8}));
     inputs_.q.fill_normal(1, deviation);
     inputs_.k.fill_normal(2, deviation);
     inputs_.poison_unused();
@@ -34,37 +35,32 @@ class TrainingStep {
       query_ranges_.push_back(pad(random, item, {&inputs_.q, &to_out_}, problem.features.padding));
       key_ranges_.push_back(pad(random, item, {&inputs_.k, &inputs_.v}, problem.features.padding));
     }
+    if (random() % 4 == 0) inputs_.scale *= draw(1).front() * 2 - 1;
+    inputs_.shuffle_layouts(random);
+    to_out_ = to_out_.in_random_layout(random);
+    for (const HostTensor* input : {&inputs_.out, &inputs_.q, &inputs_.k, &inputs_.v}) {
+      outputs_.push_back(HostTensor(problem.dtype, input->view.shape).in_random_layout(random));
+    }
   }
 
-  /// The output, the gradients of q, k, v and the sinks, and the finite part of the log-sum-exp.
-  std::vector<std::vector<float>> results(const Target& target, const Runner& runner,
-                                          const std::function<Program(Workload&)>& compile) const {
-    const Workload& forward = inputs_.workload();
-    const Problem& problem = forward.goal.problem;
-    const auto like = [](const HostTensor& tensor) { return HostTensor(tensor.view.dtype, tensor.view.shape); };
-    const std::array outputs{like(inputs_.out), like(inputs_.q), like(inputs_.k), like(inputs_.v)};
-    std::vector<float> log_sum_exp(rows(), NAN);
-    std::vector<float> to_sinks(problem.heads, NAN);
-    std::vector<Notes> notes(count_notes(inputs_.q.view));
-    Operands operands = operands_of(
-        AttentionBackwardArguments{{inputs_.q.view,
-                                    inputs_.k.view,
-                                    inputs_.v.view,
-                                    outputs[0].view,
-                                    log_sum_exp.data(),
-                                    {},
-                                    options(problem.features)},
-                                   {to_out_.view, to_log_sum_exp_.empty() ? nullptr : to_log_sum_exp_.data(),
-                                    outputs[1].view, outputs[2].view, outputs[3].view, to_sinks.data()}});
-    operands.notes = notes.data();
-    for (const Operation pass : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
-      const auto workload = std::make_shared<Workload>(pass, forward.mask, 1, problem, target);
-      runner(workload, compile(*workload), operands);
-    }
+  Operands operands() {
+    Operands all = operands_of(AttentionBackwardArguments{
+        {inputs_.q.view, inputs_.k.view, inputs_.v.view, outputs_[0].view, log_sum_exp_.data(), inputs_.scale,
+         options(inputs_.workload().goal.problem.features)},
+        {to_out_.view, to_log_sum_exp_.empty() ? nullptr : to_log_sum_exp_.data(), outputs_[1].view, outputs_[2].view,
+         outputs_[3].view, to_sinks_.data()}});
+    all.notes = notes_.data();
+    return all;
+  }
+
+  /// In the order of `AttentionResults`.
+  [[nodiscard]] std::vector<std::vector<float>> results() const {
     std::vector<std::vector<float>> all;
-    for (const HostTensor& output : outputs) all.push_back(output.values());
-    std::ranges::replace(log_sum_exp, -INFINITY, 0.125F);
-    all.insert(all.end(), {to_sinks, log_sum_exp});
+    for (const HostTensor& output : outputs_) {
+      CHECK(output.gaps_are_untouched());
+      all.push_back(output.values());
+    }
+    all.insert(all.end(), {to_sinks_, log_sum_exp_});
     return all;
   }
 
@@ -93,55 +89,78 @@ class TrainingStep {
             .sink_logits = features.sinks ? sinks_.data() : nullptr,
             .dropout = features.dropout ? 0.25F : 0,
             .seed = &seed_,
-            .query_offset = 5};
+            .query_offset = query_offset_};
   }
 
   OperationCase inputs_;
   HostTensor to_out_;
+  int64_t query_offset_;
+  uint64_t seed_;
+  std::vector<float> log_sum_exp_;
+  std::vector<float> to_sinks_;
+  std::vector<Notes> notes_;
+  std::vector<HostTensor> outputs_;
   std::vector<float> to_log_sum_exp_;
   std::vector<float> slopes_;
   std::vector<float> sinks_;
   std::vector<TokenRange> query_ranges_;
   std::vector<TokenRange> key_ranges_;
-  uint64_t seed_ = 11;
 };
+
+/// It is infinite for a NaN.
+template <class Real>
+double largest_error(const std::vector<Real>& found, const std::vector<double>& exact) {
+  double largest = 0;
+  for (size_t at = 0; at < exact.size(); ++at) {
+    const double error = found[at] == exact[at] ? 0 : std::abs(found[at] - exact[at]);
+    if (std::isnan(error)) return HUGE_VAL;
+    largest = std::max(largest, error);
+  }
+  return largest;
+}
+
+double largest_finite(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) largest = std::isinf(value) ? largest : std::max(largest, std::abs(value));
+  return largest;
+}
 
 }  // namespace
 
-void check_random_gradients(const Runner& runner, const Target& target, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  const Mask mask = random_mask(seed);
-  Problem problem = random_problem(random, mask.shape(), Operation::attention);
-  if (seed % 5 == 4) {
-    constexpr std::array<std::pair<int, int>, 5> dims{{{24, 40}, {80, 80}, {192, 128}, {64, 176}, {256, 256}}};
-    std::tie(problem.head_dim, problem.value_dim) = dims.at(seed / 5 % dims.size());
-  }
-  const uint64_t bits = seed % 2 == 0 ? 0 : random();
-  problem.features = {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, (bits & 8) != 0, (bits & 16) != 0};
-  const TrainingStep step(mask, problem, static_cast<float>(pick(random, {1, 3, 8})), random);
-
-  const auto expected = step.results(find_target("h100"), run_on_cpu, [](const Workload& workload) {
-    return compile_program(workload.mask, workload.goal, {}).program;
-  });
+void check_gradients(const Runner& runner, const Target& target, const Mask& mask, const Problem& problem,
+                     int64_t query_offset, Dice& dice, const std::function<Program(Workload&)>& compile) {
+  TrainingStep step(mask, problem, query_offset, dice.rest);
+  const Operands operands = step.operands();
   std::string kernels;
-  const auto found = step.results(target, runner, [&](Workload& workload) {
-    Program program = random_program(random, workload);
-    kernels += describe(program.recipe.kernel) + "; ";
-    return program;
-  });
-  for (size_t result = 0; result < expected.size(); ++result) {
-    float largest = 0;
-    float error = 0;
-    for (size_t at = 0; at < expected[result].size(); ++at) {
-      largest = std::max(largest, std::abs(expected[result][at]));
-      const float difference = std::abs(found[result][at] - expected[result][at]);
-      error = std::max(error, std::isnan(difference) ? INFINITY : difference);
-    }
-    INFO("seed " << seed << ", result " << result << ", " << kernels << name_of(problem.dtype) << ", dim "
-                 << problem.head_dim << ", features " << bits % 32);
-    const float rounding = std::array{0x1p-6F, 0x1p-9F, 1e-4F}.at(static_cast<size_t>(problem.dtype));
-    CHECK(error <= 1e-4F + rounding * largest);
+  for (const Operation pass : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
+    const auto workload = std::make_shared<Workload>(pass, mask, 1, problem, target);
+    const Program program = compile(*workload);
+    kernels += describe(program.recipe.kernel) + (program.parts.empty() ? "; " : ", reordered; ");
+    runner(workload, program, operands);
   }
+  const auto [padding, soft_cap, alibi, sinks, dropout] = problem.features;
+  INFO("seed " << dice.seed << ", " << kernels << name_of(problem.dtype) << ", q " << show(operands.held.shape) << ", v "
+               << show(operands.values.shape) << ", features " << padding << soft_cap << alibi << sinks << dropout);
+
+  const auto found = step.results();
+  const AttentionResults exact = exact_attention(mask, operands);
+  const AttentionResults baseline = baseline_attention(mask, operands);
+  for (size_t result = 0; result < exact.size(); ++result) {
+    INFO((std::array{"out", "dq", "dk", "dv", "the sinks' gradient", "the log-sum-exp"}.at(result)));
+    double allowed = 1e-5 + (result == 0 ? 2 : 3) * largest_error(baseline.at(result), exact.at(result));
+    // These two stay in fp32. The sinks are so few that the baseline may be close by chance.
+    if (result >= 4) allowed += 1e-3 + (result == 4 ? 1e-3 : 1e-5) * largest_finite(exact.at(result));
+    REQUIRE(std::isfinite(allowed));
+    CHECK(largest_error(found[result], exact.at(result)) <= allowed);
+  }
+}
+
+void check_random_gradients(const Runner& runner, const Target& target, Dice dice) {
+  const Mask mask = random_mask(dice);
+  Problem problem = random_problem(dice, mask.shape(), Operation::attention);
+  problem.features = random_features(dice);
+  check_gradients(runner, target, mask, problem, pick(dice.rest, {0, 5, -70}), dice,
+                  [&](Workload& workload) { return random_program(dice, workload); });
 }
 
 }  // namespace ziggs

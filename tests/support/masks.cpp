@@ -26,7 +26,7 @@ Mask mask_from(MaskShape shape, const std::function<bool(int64_t plane, int64_t 
   return std::move(builder).finish();
 }
 
-Mask random_mask(uint64_t seed) {
+Mask random_mask(uint64_t seed, int64_t longest) {
   std::mt19937_64 engine(seed);
   const auto below = [&](int64_t bound) { return static_cast<int64_t>(engine() % bound); };
   const auto one_in = [&](int64_t odds) { return below(odds) == 0; };
@@ -34,7 +34,7 @@ Mask random_mask(uint64_t seed) {
   constexpr std::array<int64_t, 10> blocks{1, 1, 4, 16, 16, 24, 32, 32, 64, 128};
   const int64_t block = blocks[below(blocks.size())];
   const auto length = [&] {
-    const int64_t tokens = 1 + below(384);
+    const int64_t tokens = 1 + below(longest);
     return one_in(2) ? tokens : round_up(tokens, block);
   };
   MaskShape shape{one_in(4) ? 2 : 1, one_in(2) ? 2 + below(3) : 1, length(), 0};

@@ -91,6 +91,13 @@ void OperationCase::poison_unused() {
   });
 }
 
+void OperationCase::shuffle_layouts(std::mt19937_64& random) {
+  for (HostTensor* tensor : {&q, &k, &v, &out}) {
+    const bool is_sparse = tensor == &out && workload_.goal.operation == Operation::sddmm;
+    if (tensor->view.elements() > 0 && !is_sparse) *tensor = tensor->in_random_layout(random);
+  }
+}
+
 Operands OperationCase::operands() {
   return {.held = q.view,
           .keys = k.view,
@@ -132,6 +139,7 @@ void OperationCase::verify() {
     }
   }
   REQUIRE(std::isfinite(allowed));
+  REQUIRE(out.gaps_are_untouched());
 }
 
 void OperationCase::verify_kernels(const Runner& runner, const Target& target, bool every_kernel) {
@@ -160,21 +168,35 @@ void run_on_cpu(const std::shared_ptr<const Workload>& workload, const Program& 
 
 int pick(std::mt19937_64& random, const std::vector<int>& choices) { return choices[random() % choices.size()]; }
 
-Problem random_problem(std::mt19937_64& random, const MaskShape& shape, Operation operation) {
+Mask random_mask(Dice& dice) { return dice.rest() % 24 == 0 ? random_mask(dice.seed, 1100) : random_mask(dice.seed); }
+
+Problem random_problem(Dice& dice, const MaskShape& shape, Operation operation) {
   Problem problem;
-  problem.batch = shape.batch > 1 ? static_cast<int>(shape.batch) : pick(random, {1, 2});
-  problem.heads = shape.heads > 1 ? static_cast<int>(shape.heads) : pick(random, {1, 2, 4});
-  problem.kv_heads = pick(random, {1, problem.heads});
-  problem.head_dim = problem.value_dim = pick(random, {64, 128});
-  problem.dtype =
-      static_cast<DataType>(is_attention(operation) ? pick(random, {0, 0, 1, 1, 2}) : pick(random, {0, 0, 2}));
+  problem.batch = shape.batch > 1 ? static_cast<int>(shape.batch) : pick(dice.rest, {1, 1, 2, 3});
+  problem.heads = shape.heads > 1 ? static_cast<int>(shape.heads) : pick(dice.rest, {1, 1, 2, 4, 6});
+  problem.kv_heads = pick(dice.rest, {1, problem.heads, problem.heads % 2 == 0 ? 2 : 1});
+  const auto dim = [&] {
+    const int usual = pick(dice.kernel, {0, 64, 128});
+    if (usual > 0) return usual;
+    return static_cast<int>(is_attention(operation) ? 8 + dice.kernel() % 32 * 8 : 1 + dice.kernel() % 320);
+  };
+  problem.head_dim = dim();
+  problem.value_dim = dice.kernel() % 5 == 0 ? dim() : problem.head_dim;
+  problem.dtype = static_cast<DataType>(pick(dice.kernel, {0, 0, 0, 1, 1, 2}));
   return problem;
 }
 
-Program random_program(std::mt19937_64& random, Workload& workload) {
+AttentionFeatures random_features(Dice& dice) {
+  const uint64_t bits = dice.kernel() % 3 == 0 ? 0 : dice.kernel();
+  return {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, (bits & 8) != 0, (bits & 16) != 0};
+}
+
+Program random_program(Dice& dice, Workload& workload) {
   Goal& goal = workload.goal;
+  std::mt19937_64& random = dice.rest;
   const std::vector<KernelConfig> kernels = default_configs(goal.operation, goal.problem, goal.target);
-  const KernelConfig kernel = kernels[random() % kernels.size()];
+  KernelConfig kernel = kernels[dice.kernel() % kernels.size()];
+  if (dice.kernel() % 4 == 0) kernel.slots = std::max(2, kernel.slots / 2);
   const Recipe recipe{.kernel = kernel,
                       .unit = std::max(pick(random, {16, 16, 32, 64, 128}), least_unit(goal.operation, kernel)),
                       .pooled_heads = pick(random, {1, goal.problem.head_group()}),
@@ -183,7 +205,7 @@ Program random_program(std::mt19937_64& random, Workload& workload) {
                       .by_similarity = pick(random, {0, 1}) == 1};
   const auto order = static_cast<OrderKind>(pick(random, {0, 1, 2, 2, 2, 3}));
   Program shuffled{.operation = goal.operation, .problem = goal.problem};
-  if (goal.operation != Operation::linear && random() % 3 == 0)
+  if (goal.operation != Operation::linear && dice.kernel() % 3 == 0)
     shuffled.parts = random_parts(random, workload.user_mask.shape());
   Program program = compile_recipe(workload.mask_of(shuffled), goal, recipe, {order}).program;
   program.parts = shuffled.parts;
@@ -192,11 +214,11 @@ Program random_program(std::mt19937_64& random, Workload& workload) {
   return program;
 }
 
-void check_random_case(const Runner& runner, const Target& target, Operation operation, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  const Mask mask = random_mask(seed);
-  const Problem problem = random_problem(random, mask.shape(), operation);
-  const int block = pick(random, {1, 8, 24, 16, 16, 32, 48, 64, 128});
+void check_random_case(const Runner& runner, const Target& target, Operation operation, Dice dice) {
+  std::mt19937_64& random = dice.rest;
+  const Mask mask = random_mask(dice);
+  const Problem problem = random_problem(dice, mask.shape(), operation);
+  const int block = dice.kernel() % 3 == 0 ? pick(random, {1, 8, 24}) : pick(random, {16, 16, 32, 48, 64, 128});
 
   OperationCase test(operation, mask, block, problem);
   if (is_attention(operation)) {
@@ -205,12 +227,14 @@ void check_random_case(const Runner& runner, const Target& target, Operation ope
     test.k.fill_normal(2, deviation);
   }
   test.poison_unused();
+  test.shuffle_layouts(random);
 
   Workload workload = test.workload();
   workload.goal.target = target;
-  const Program program = random_program(random, workload);
-  INFO(name_of(operation) << ", seed " << seed << ", " << describe(program.recipe.kernel) << ", dim "
-                          << problem.head_dim << ", unit " << program.recipe.unit << ", block " << block);
+  const Program program = random_program(dice, workload);
+  INFO(name_of(operation) << ", seed " << dice.seed << ", " << describe(program.recipe.kernel) << ", "
+                          << name_of(problem.dtype) << ", dims " << problem.head_dim << " and " << problem.value_dim
+                          << ", unit " << program.recipe.unit << ", block " << block << ", parts " << program.parts.size());
   test.run(runner, workload.goal.target, program);
   test.verify();
 }

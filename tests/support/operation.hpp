@@ -25,6 +25,7 @@ class OperationCase {
 
   /// Puts NaN in the rows that no live pair uses, and in the dead pairs of a sparse input.
   void poison_unused();
+  void shuffle_layouts(std::mt19937_64& random);
   void run(const Runner& runner, const Target& target, const Program& program);
   /// Requires the last run's results to match float64.
   void verify();
@@ -62,14 +63,32 @@ void check_sparse_cases(const Runner& runner, const Target& target, Operation op
 void for_each_sparse_operation(const std::function<void(Operation)>& check);
 
 int pick(std::mt19937_64& random, const std::vector<int>& choices);
-Problem random_problem(std::mt19937_64& random, const MaskShape& shape, Operation operation);
+
+/// The draws of one random case. Each `run` of neighbouring seeds shares those that decide which kernels it compiles.
+struct Dice {
+  explicit Dice(uint64_t of_seed, uint64_t run = 1) : seed(of_seed), kernel(~(seed / run)), rest(seed) {}
+
+  uint64_t seed;
+  std::mt19937_64 kernel;
+  std::mt19937_64 rest;
+};
+
+/// Now and then it is longer than usual.
+Mask random_mask(Dice& dice);
+Problem random_problem(Dice& dice, const MaskShape& shape, Operation operation);
+AttentionFeatures random_features(Dice& dice);
 /// It may also leave the workload's target fewer multiprocessors.
-Program random_program(std::mt19937_64& random, Workload& workload);
+Program random_program(Dice& dice, Workload& workload);
 
-/// A random mask, problem and recipe against float64.
-void check_random_case(const Runner& runner, const Target& target, Operation operation, uint64_t seed);
+/// A random mask, problem, recipe and layouts against float64.
+void check_random_case(const Runner& runner, const Target& target, Operation operation, Dice dice);
 
-/// Forward and backward, with random options and recipes, against the CPU's usual ones.
-void check_random_gradients(const Runner& runner, const Target& target, uint64_t seed);
+/// Attention's three passes against float64, with random inputs, layouts and values of the problem's options.
+/// `compile` gives each pass's program.
+void check_gradients(const Runner& runner, const Target& target, const Mask& mask, const Problem& problem,
+                     int64_t query_offset, Dice& dice, const std::function<Program(Workload&)>& compile);
+
+/// The same with a random mask, problem and recipes.
+void check_random_gradients(const Runner& runner, const Target& target, Dice dice);
 
 }  // namespace ziggs

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -10,7 +11,7 @@
 
 namespace ziggs {
 
-/// A tensor in host memory, whose elements start as NaN.
+/// A tensor in host memory, whose elements start as NaN, as do any gaps between them.
 class HostTensor {
  public:
   HostTensor(DataType dtype, const Axes& shape);
@@ -22,6 +23,10 @@ class HostTensor {
   [[nodiscard]] std::vector<float> row(int64_t item, int64_t head, int64_t token) const;
   /// In row-major order.
   [[nodiscard]] std::vector<float> values() const;
+
+  /// A copy, often with its axes in another order, gaps, a reversed axis or an odd address.
+  [[nodiscard]] HostTensor in_random_layout(std::mt19937_64& random) const;
+  [[nodiscard]] bool gaps_are_untouched() const;
 
   Tensor view;
 
