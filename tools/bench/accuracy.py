@@ -46,6 +46,21 @@ def results(case: Case, cells: Tensor, inputs: Sequence[Tensor], upstream: Tenso
     return [x.to(rounded) for x in (out, *gradients)]
 
 
+def sampled_rows(case: Case, cells: Tensor, inputs: Sequence[Tensor], count: int) -> tuple[Any, Tensor]:
+    """The index of the output's last row and some random ones, and their values in float64. `cells` is on the host."""
+    sizes = case.batch, case.heads, case.tokens
+    index = tuple(torch.cat([torch.tensor([size - 1]), torch.randint(size, (count - 1,))]) for size in sizes)
+    q, k, v = inputs
+    rows = []
+    for item, head, query in torch.stack(index, 1).tolist():
+        plane = item % case.mask_batch * case.mask_heads + head % case.mask_heads
+        keys = (cells[plane, query // case.block].nonzero() * case.block + torch.arange(case.block)).flatten()
+        keys = keys[keys < (query + 1 if case.causal else case.tokens)].to(q.device)
+        scores = k[item, head // case.group, keys].double() @ q[item, head, query].double()
+        rows.append((scores * case.head_dim**-0.5).softmax(0) @ v[item, head // case.group, keys].double())
+    return index, torch.stack(rows)
+
+
 class Reference:
     """An output may be off by 1e-5 plus twice the baseline's largest error, and a gradient by three times."""
 

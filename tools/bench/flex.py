@@ -30,13 +30,15 @@ def pooled(cells: torch.Tensor, block: int, tile: tuple[int, int], reduce: Any) 
         if size < block:
             cells = cells.repeat_interleave(block // size, axis)
         else:
-            cells = reduce(cells.unflatten(axis, (-1, size // block)), axis + 1)
+            padding = (0, 0) * (2 - axis) + (0, -cells.shape[axis] % (size // block))
+            cells = reduce(torch.nn.functional.pad(cells, padding).unflatten(axis, (-1, size // block)), axis + 1)
     return cells
 
 
 def live_tiles(case: Case, cells: torch.Tensor, tile: tuple[int, int]) -> tuple[torch.Tensor, torch.Tensor]:
     """Those that the mask cuts, and those that are full."""
-    some, full = (pooled(cells, case.block, tile, reduce) for reduce in (torch.any, torch.all))
+    rows, columns = (-(-case.tokens // size) for size in tile)
+    some, full = (pooled(cells, case.block, tile, reduce)[:, :rows, :columns] for reduce in (torch.any, torch.all))
     if case.causal:
         first_query = torch.arange(0, case.tokens, tile[0], device=cells.device)[:, None]
         first_key = torch.arange(0, case.tokens, tile[1], device=cells.device)
@@ -54,14 +56,17 @@ def listed(tiles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def block_mask(case: Case, cells: torch.Tensor, tile: tuple[int, int], seed: int) -> BlockMask:
     """It is worked out wherever the cells are, and then moved to the GPU."""
     drawn = None if case.draw is None else torch.from_numpy(case.drawn(seed)).cuda()
-    rule, block, causal, per_head = case.rule, case.block, case.causal, case.mask_heads > 1
+    rule, block, causal = case.rule, case.block, case.causal
+    heads, per_head, per_item = case.mask_heads, case.mask_heads > 1, case.mask_batch > 1
 
     def mask_mod(batch: Any, head: Any, query: Any, key: Any) -> Any:
-        keep = rule(drawn, head if per_head else 0, query // block, key // block)
+        plane = head if per_head else 0
+        keep = rule(drawn, batch * heads + plane if per_item else plane, query // block, key // block)
         return keep & (key <= query) if causal else keep
 
-    cut, full = live_tiles(case, cells, tile)
-    return BlockMask.from_kv_blocks(*listed(cut), *listed(full), BLOCK_SIZE=tile, mask_mod=mask_mod).to("cuda")
+    cut, full = ([x[0].unflatten(0, (-1, heads)) for x in listed(kind)] for kind in live_tiles(case, cells, tile))
+    lengths = case.tokens, case.tokens
+    return BlockMask.from_kv_blocks(cut[0], cut[1], full[0], full[1], tile, mask_mod, lengths).to("cuda")
 
 
 def tunings(case: Case, backward: bool) -> Iterator[tuple[str, Tiling]]:

@@ -5,6 +5,7 @@ so another process may be timing meanwhile.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -79,12 +80,25 @@ def require(condition: object, otherwise: str) -> None:
         raise Refusal(otherwise)
 
 
+@contextmanager
+def attempt(failures: dict[str, str], name: str) -> Iterator[None]:
+    """Records why a way fails."""
+    try:
+        yield
+    except ModuleNotFoundError as failure:
+        failures[name] = f"{failure.name} is not installed"
+    except Exception as failure:  # Compilers refuse some tilings, in many ways.
+        kind = "" if isinstance(failure, Refusal) else f"{type(failure).__name__}: "
+        failures[name] = kind + " ".join(str(failure).split())[:200]
+
+
 def token_major(x: Tensor) -> Tensor:
     return x.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3)
 
 
-def flex_attention(problem: Problem) -> Ways:
-    masks = cache(partial(flex.block_mask, problem.case, problem.cells, seed=problem.seed))
+def flex_attention(problem: Problem, masks: Callable[[tuple[int, int]], Any] | None = None) -> Ways:
+    """`masks` gives the BlockMask of a tile. By default the host works it out."""
+    masks = masks or cache(partial(flex.block_mask, problem.case, problem.cells, seed=problem.seed))
 
     def build(tile: tuple[int, int], options: dict[str, int] | None) -> Way:
         with patch.object(CachingAutotuner, "run", skip_launch):

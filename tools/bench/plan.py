@@ -65,6 +65,6 @@ def tensors_of(case: Case, operation: str, live_cells: int, dtype: torch.dtype) 
 def empty_tensors(case: Case) -> list[torch.Tensor]:
     """Room for attention's inputs and output. Making it launches no kernel."""
     return [
-        torch.empty(case.batch, heads, case.tokens, case.head_dim, dtype=torch.bfloat16, device="cuda")
+        torch.empty(case.batch, heads, case.tokens, case.head_dim, dtype=getattr(torch, case.dtype), device="cuda")
         for heads in (case.heads, case.kv_heads, case.kv_heads, case.heads)
     ]

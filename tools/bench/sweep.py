@@ -1,0 +1,200 @@
+"""Times untuned attention beside tuned FlexAttention, dense SDPA and the floor, on inputs that nothing was tuned to.
+
+Ziggs is `ziggs.attention` on what `ziggs.compile` returns. Dense SDPA is PyTorch's fastest backend with no mask but the
+causal one. Workers compile side by side, and take the GPU in turn. OUT/cases/ has each result as soon as it is known.
+"""
+
+import argparse
+import gc
+import json
+import os
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from statistics import geometric_mean
+
+import flex
+import torch
+import ziggs
+from accuracy import relative_error, sampled_rows
+from attention import result_path, worker_context
+from cases import Case
+from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS, finalists_of
+from driver import Result, card_name, make_parser, print_table, save, start_run
+from flex import Attend
+from peers import Problem, attempt, flex_attention, require
+from plan import empty_tensors, tensors_of
+from sweep_cases import AXES, draw_case
+from timing import gpu_to_itself, in_turns, microseconds
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+CHECKED_ROWS = 16
+PEAK_FLOP_PER_US = 1e9  # Dense SDPA is left out where even this rate would take it `HOPELESS` times as long as Ziggs.
+HOPELESS = 2
+BYTES_PER_US = {"h200": 4.3e6}  # Other cards count as an H100.
+SHORT_US, SHORT_SLACK_US = 20, 3  # A call this short may be this much slower than its peer.
+COLUMNS = {"Ziggs": "Ziggs", "Flex": "Tuned Flex", "dense": "Dense SDPA", "floor": "Floor"}
+
+
+def floor_us(case: Case, pairs: float) -> float:
+    """The larger of the live FLOP's time and that of moving Q, K, V and the output once."""
+    flop_per_us = 60e6 if case.dtype == "float32" else 500e6 if case.head_dim <= 64 else 680e6
+    elements = 2 * case.batch * (case.heads + case.kv_heads) * case.tokens * case.head_dim
+    moved = elements * getattr(torch, case.dtype).itemsize / BYTES_PER_US.get(card_name(), 3e6)
+    return float(max(4 * case.head_dim * pairs / flop_per_us, moved))
+
+
+def dense_ways(case: Case, inputs: list[Tensor]) -> dict[str, Callable[[], Tensor]]:
+    def attend(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        with sdpa_kernel(backend):
+            grouped = k.size(1) < q.size(1)
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=case.causal, enable_gqa=grouped)
+
+    if case.dtype == "float32":  # Only this backend takes it, and that one takes no groups.
+        repeated = (x.repeat_interleave(case.heads // x.size(1), 1) for x in inputs)
+        return {"dense: efficient": partial(attend, SDPBackend.EFFICIENT_ATTENTION, *repeated)}
+    backends = {"dense: cuDNN": SDPBackend.CUDNN_ATTENTION, "dense: flash": SDPBackend.FLASH_ATTENTION}
+    return {name: partial(attend, backend, *inputs) for name, backend in backends.items()}
+
+
+class Entry:
+    """One case. Making it does the slow work on the host, and `run` needs the GPU to itself."""
+
+    def __init__(self, case: Case, seed: int) -> None:
+        self.case, self.seed = case, seed
+        self.cells = torch.tensor(case.mask(seed))
+        cells = self.cells.unflatten(0, (case.mask_batch, case.mask_heads))
+        self.schedule = ziggs.compile(cells, block=case.block, tokens=case.tokens, causal=case.causal)
+        self.flex: dict[str, Attend] = {}
+        self.failures: dict[str, str] = {}
+        start = time.monotonic()
+        # The first call plans. Its one launch is too little to move another worker's medians.
+        ziggs.attention(*empty_tensors(case)[:3], self.schedule)
+        self.plan_s = time.monotonic() - start
+
+    def compile_flex(self) -> None:
+        case = self.case
+        torch._dynamo.reset()
+        with gpu_to_itself():  # The host would take minutes over the longest masks.
+            mask = cache(partial(flex.block_mask, case, self.cells.cuda(), seed=self.seed))
+            masks = {tile: mask(tile) for _, (tile, _) in flex.tunings(case, False)}
+            torch.cuda.synchronize()
+        for name, build in flex_attention(Problem(case, self.cells, self.seed, False, None), masks.__getitem__):
+            with attempt(self.failures, f"Flex: {name}"):
+                self.flex[f"Flex: {name}"] = build().attend
+
+    def run(self, rounds: int = ROUNDS) -> Result:
+        case = self.case
+        torch.manual_seed(self.seed)
+        inputs = tensors_of(case, "attention", 0, getattr(torch, case.dtype))[:3]
+        index, exact = sampled_rows(case, self.cells, inputs, CHECKED_ROWS)
+        ours = partial(ziggs.attention, *inputs, schedule=self.schedule)
+        all_pairs = case.batch * case.heads * case.tokens**2
+        result: Result = {"error": relative_error([ours()[index]], [exact]), "plan_s": self.plan_s}
+        result |= {"density": self.schedule.density, "floor": floor_us(case, all_pairs * self.schedule.density)}
+
+        ways: dict[str, Callable[[], Tensor]] = {name: partial(attend, *inputs) for name, attend in self.flex.items()}
+        if 4 * case.head_dim * all_pairs / (1 + case.causal) / PEAK_FLOP_PER_US < HOPELESS * microseconds(ours):
+            ways |= dense_ways(case, inputs)
+        peers = {}
+        for name, work in ways.items():
+            with attempt(self.failures, name):
+                error = relative_error([work()[index]], [exact])
+                require(name not in self.flex or error <= PEER_RELATIVE_ERROR, f"it is wrong, by {error:.1e}")
+                peers[name] = work
+        result["ways"] = in_turns(peers, 1)
+        finalists = finalists_of(result["ways"])
+        times = in_turns({"Ziggs": ours} | {name: peers[name] for each in finalists.values() for name in each}, rounds)
+        result |= {peer: min(times[name] for name in names) for peer, names in finalists.items()}
+        return result | {"Ziggs": times["Ziggs"], "failures": self.failures}
+
+
+def measure(name: str, arguments: argparse.Namespace) -> None:
+    gc.freeze()  # Collections then pass over what the imports made.
+    torch.set_num_threads(1)
+    entry = Entry(draw_case(name, arguments.seed), arguments.seed)
+    if arguments.flex:
+        entry.compile_flex()
+    torch.cuda.empty_cache()
+    with gpu_to_itself():
+        signal.alarm(PATIENCE_S)
+        result = entry.run()
+        signal.alarm(0)
+        torch.cuda.empty_cache()
+    result_path(arguments, entry.case).write_text(json.dumps(result) + "\n")
+
+
+def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
+    (arguments.out / "cases").mkdir(exist_ok=True)
+    for case in cases:
+        result_path(arguments, case).unlink(missing_ok=True)
+    with ProcessPoolExecutor(arguments.jobs, worker_context(), os.nice, (10,)) as pool:
+        longest_first = sorted(cases, key=lambda case: -case.tokens / case.block)
+        for case, future in [(case, pool.submit(measure, case.name, arguments)) for case in longest_first]:
+            if failure := future.exception():
+                print(f"{case.name}: {failure!r}", flush=True)
+
+
+def best_peer(result: Result) -> float | None:
+    return min((result[peer] for peer in ("Flex", "dense") if peer in result), default=None)
+
+
+def is_too_slow(result: Result) -> bool:
+    peer = best_peer(result)
+    if peer is None or (result["Ziggs"] < SHORT_US and result["Ziggs"] <= peer + SHORT_SLACK_US):
+        return False
+    return bool(result["Ziggs"] > peer * (1.15 if result["density"] > 0.9 else 1.05))
+
+
+def case_row(case: Case, result: Result) -> Result:
+    peer = best_peer(result)
+    planes = "".join(
+        name for name, count in ((", per item", case.mask_batch), (", per head", case.mask_heads)) if count > 1
+    )
+    return {
+        "Case": case.name,
+        "Batch, heads, tokens, dim": f"{case.batch}, {case.heads}/{case.kv_heads}, {case.tokens}, {case.head_dim}",
+        "Mask": f"{100 * result['density']:.3g}%, block {case.block}{', causal' * case.causal}{planes}",
+        **{heading: round(result[name]) if name in result else None for name, heading in COLUMNS.items()},
+        "Over the better peer": peer and peer / result["Ziggs"],
+    }
+
+
+def print_results(results: dict[Case, Result]) -> None:
+    print_table(case_row(case, result) for case, result in results.items())
+    if speed_ups := [result["Flex"] / result["Ziggs"] for result in results.values() if "Flex" in result]:
+        print(f"\nOver tuned Flex on {len(speed_ups)} cases: {geometric_mean(speed_ups):.2f}. The target is 1.5.")
+    gaps = [result["Ziggs"] / result["floor"] for result in results.values()]
+    print(f"\nZiggs takes {geometric_mean(gaps):.2f} times the floor.")
+    slow = [case.name for case, result in results.items() if is_too_slow(result)]
+    print(f"\nSlower than the better peer by more than is allowed: {', '.join(slow) or 'none'}.")
+
+
+def main() -> None:
+    parser = make_parser(__doc__, [draw_case(name, 0) for name in AXES])
+    parser.add_argument("--no-flex", dest="flex", action="store_false", help="leave out Flex, which compiles slowly")
+    parser.add_argument("--jobs", type=int, default=16, help="cases under way at once")
+    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
+    arguments = start_run(parser)
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    cases = [draw_case(name, arguments.seed) for name in arguments.only]
+    if not arguments.saved:
+        measure_all(arguments, cases)
+    paths = {case: result_path(arguments, case) for case in cases}
+    results = {case: json.loads(path.read_text()) for case, path in paths.items() if path.exists()}
+    if not arguments.saved:
+        save(arguments, {case.name: result for case, result in results.items()})
+    if results:
+        print_results(results)
+    if wrong := [case.name for case, result in results.items() if result["error"] > PEER_RELATIVE_ERROR]:
+        raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
+    if missing := [case.name for case in cases if case not in results]:
+        raise SystemExit(f"There is no result for {', '.join(missing)}")
+
+
+if __name__ == "__main__":
+    main()
