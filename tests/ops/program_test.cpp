@@ -136,15 +136,16 @@ void check_random_dynamic_mask(const Target& target, Dice dice) {
 
   const DeviceBuffer memory = DeviceBuffer::holding(open_device(), entries);
   mask.data = memory.data();
-  const auto runner = [&](const auto& workload, const Program& /*program*/, const Operands& operands) {
-    const DynamicPass pass(open_device(), workload->goal, block);
+  const auto runner = [&](const auto& workload, const Program& program, const Operands& operands) {
+    const DynamicPass pass(open_device(), workload->goal, block, program.recipe.kernel);
     on_device(
         operands, [&](const Operands& twins) { return pass.workspace_bytes(mask, twins); },
         [&](const Operands& twins, Workspace workspace) { pass.run(mask, twins, workspace, nullptr); });
   };
   CAPTURE(block, mask.form, mask.causal, mask.shape, offset);
   check_gradients(runner, target, tokens, problem, offset, dice, [&](const Workload& workload) {
-    return Program{.recipe = {.kernel = dynamic_kernel(workload.goal, block)}};
+    const std::vector<KernelConfig> kernels = dynamic_kernels(workload.goal, block);
+    return Program{.recipe = {.kernel = kernels[dice.kernel() % kernels.size()]}};
   });
 }
 
