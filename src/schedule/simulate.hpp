@@ -49,7 +49,6 @@ class Ring {
   [[nodiscard]] int64_t next_held_entry() const { return entries_ - (held_room_ > 0 ? 1 : 0); }
   /// When the next entry's bytes could start to move.
   [[nodiscard]] int64_t next_transfer() const { return std::max(link_, next_issue()); }
-  [[nodiscard]] int64_t link_free() const { return link_; }
   [[nodiscard]] int64_t pipe_free() const { return pipe_; }
   [[nodiscard]] int64_t consumer_free(int consumer) const { return consumer_free_[consumer]; }
   [[nodiscard]] int64_t finish() const { return finish_; }

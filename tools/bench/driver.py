@@ -3,7 +3,7 @@
 import argparse
 import json
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,35 @@ def save(arguments: argparse.Namespace, results: Result) -> None:
     report = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__, "seed": arguments.seed}
     (arguments.out / "results.json").write_text(json.dumps(report | {"results": results}, indent=1) + "\n")
     print(f"\n{report['gpu']}, PyTorch {report['torch']}")
+
+
+def result_path(arguments: argparse.Namespace, case: Case) -> Path:
+    return Path(arguments.out / "cases" / f"{case.name}.json")
+
+
+def report_cases(
+    arguments: argparse.Namespace,
+    cases: list[Case],
+    measure_all: Callable[[argparse.Namespace, list[Case]], None],
+    print_results: Callable[[dict[Case, Result]], None],
+    is_wrong: Callable[[Result], bool],
+) -> None:
+    """`measure_all` leaves each result at its `result_path`, unless --saved says that they are there."""
+    paths = {case: result_path(arguments, case) for case in cases}
+    if not arguments.saved:
+        for path in paths.values():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+        measure_all(arguments, cases)
+    results = {case: json.loads(path.read_text()) for case, path in paths.items() if path.exists()}
+    if not arguments.saved:
+        save(arguments, {case.name: result for case, result in results.items()})
+    if results:
+        print_results(results)
+    if wrong := [case.name for case, result in results.items() if is_wrong(result)]:
+        raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
+    if missing := [case.name for case in cases if case not in results]:
+        raise SystemExit(f"There is no result for {', '.join(missing)}")
 
 
 def print_table(rows: Iterable[Result]) -> None:

@@ -19,10 +19,10 @@ import flex
 import torch
 import ziggs
 from accuracy import relative_error, sampled_rows
-from attention import result_path, worker_context
+from attention import worker_context
 from cases import Case
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS, finalists_of
-from driver import Result, card_name, make_parser, print_table, save, start_run
+from driver import Result, card_name, make_parser, print_table, report_cases, result_path, start_run
 from flex import Attend
 from peers import Problem, attempt, flex_attention, require
 from plan import empty_tensors, tensors_of
@@ -128,9 +128,6 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
 
 
 def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
-    (arguments.out / "cases").mkdir(exist_ok=True)
-    for case in cases:
-        result_path(arguments, case).unlink(missing_ok=True)
     with ProcessPoolExecutor(arguments.jobs, worker_context(), os.nice, (10,)) as pool:
         longest_first = sorted(cases, key=lambda case: -case.tokens / case.block)
         for case, future in [(case, pool.submit(measure, case.name, arguments)) for case in longest_first]:
@@ -182,18 +179,7 @@ def main() -> None:
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     cases = [draw_case(name, arguments.seed) for name in arguments.only]
-    if not arguments.saved:
-        measure_all(arguments, cases)
-    paths = {case: result_path(arguments, case) for case in cases}
-    results = {case: json.loads(path.read_text()) for case, path in paths.items() if path.exists()}
-    if not arguments.saved:
-        save(arguments, {case.name: result for case, result in results.items()})
-    if results:
-        print_results(results)
-    if wrong := [case.name for case, result in results.items() if result["error"] > PEER_RELATIVE_ERROR]:
-        raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
-    if missing := [case.name for case in cases if case not in results]:
-        raise SystemExit(f"There is no result for {', '.join(missing)}")
+    report_cases(arguments, cases, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)
 
 
 if __name__ == "__main__":
