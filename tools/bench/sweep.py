@@ -72,7 +72,8 @@ class Entry:
         self.failures: dict[str, str] = {}
         start = time.monotonic()
         # The first call plans. Its one launch is too little to move another worker's medians.
-        ziggs.attention(*empty_tensors(case)[:3], self.schedule)
+        q, k, v, _ = empty_tensors(case)
+        ziggs.attention(q, k, v, self.schedule)
         self.plan_s = time.monotonic() - start
 
     def compile_flex(self) -> None:
