@@ -9,17 +9,18 @@ It needs the package on PYTHONPATH.
 """
 
 import argparse
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 import torch
 from driver import Result, make_parser, print_table, save, start_run
 from library import Library
+from timing import fastest, in_brief_turns
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 from ziggs.weights import PackedLinear, PackedWeights, pack, use_tuning
@@ -40,43 +41,6 @@ DISTINCT_ROWS = 128
 STACK_LAYERS = 4
 SEQUENCE = 2048
 ROUNDS = 4
-
-
-class Timer:
-    """CUDA graphs on a cold L2, as in timing.py, but for a fixed few runs, since there are thousands to time."""
-
-    def __init__(self) -> None:
-        self.flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-
-    def times(self, contestants: Mapping[Any, Work], rounds: int, runs: int) -> dict[Any, float]:
-        """They take turns, there and back, so that a drifting clock favours none."""
-        graphs = {name: torch.cuda.CUDAGraph() for name in contestants}
-        pool = torch.cuda.graph_pool_handle()
-        for name, work in contestants.items():
-            work()
-            graphs[name].capture_begin(pool)
-            work()
-            graphs[name].capture_end()
-            graphs[name].replay()
-        spans: dict[Any, list[Any]] = {name: [] for name in graphs}
-        for turn in range(rounds):
-            for name in list(graphs)[:: -1 if turn % 2 else 1]:
-                spans[name] += [self.span(graphs[name]) for _ in range(runs)]
-        torch.cuda.synchronize()
-        return {name: 1e3 * median(start.elapsed_time(end) for start, end in own) for name, own in spans.items()}
-
-    def span(self, graph: torch.cuda.CUDAGraph) -> tuple[torch.Event, torch.Event]:
-        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-        self.flush.zero_()
-        start.record()
-        graph.replay()
-        end.record()
-        return start, end
-
-    def fastest(self, ways: Iterable[Work]) -> Work:
-        times = self.times({way: way for way in ways}, rounds=2, runs=1)
-        best: Work = min(times, key=times.__getitem__)
-        return best
 
 
 def address(tensor: Tensor) -> c_void_p:
@@ -144,7 +108,8 @@ def sparse_ways(library: Library, matrix: Matrix, compressed: Tensor, x: Tensor)
         return torch._cslt_sparse_mm(*operands, *algorithm)
 
     run()
-    *searched, count = torch._C._cusparselt.mm_search(*operands)  # type: ignore[attr-defined]
+    twins = [x.view(torch.bfloat16) if x.dtype == torch.float16 else x for x in (compressed, lifted.mT)]
+    *searched, count = torch._C._cusparselt.mm_search(*twins, *operands[2:])  # type: ignore[attr-defined]
     return [partial(run, *searched), *(partial(run, algorithm) for algorithm in range(min(count, 4)))], scales
 
 
@@ -153,16 +118,16 @@ def require_close(name: str, result: Tensor, expected: Tensor) -> None:
         raise SystemExit(f"{name} is off by {error:.1e}")
 
 
-def measure_layer(library: Library, timer: Timer, matrix: Matrix, compressed: Tensor, tokens: int) -> Result:
+def measure_layer(library: Library, matrix: Matrix, compressed: Tensor, tokens: int) -> Result:
     x = torch.randn(tokens, matrix.layer.in_features, device="cuda", dtype=input_type(matrix.dense.dtype))
     ways, token_scales = sparse_ways(library, matrix, compressed, x)
-    contestants: dict[str, Work] = {"Ziggs": partial(matrix.layer, x), "cuSPARSELt": timer.fastest(ways)}
+    contestants: dict[str, Work] = {"Ziggs": partial(matrix.layer, x), "cuSPARSELt": fastest(ways)}
     row_scales = 1 if (scales := matrix.distinct.scales) is None else scales.cuda().mT
     expected = linear(x.float(), matrix.dense[:DISTINCT_ROWS].float()) * row_scales
     require_close("Ziggs", matrix.layer(x)[:, -DISTINCT_ROWS:], expected)
     require_close("cuSPARSELt", contestants["cuSPARSELt"]()[:, -DISTINCT_ROWS:] * token_scales * row_scales, expected)
     with dense_ways(library, matrix, x) as ways:
-        times = timer.times(contestants | {"cuBLASLt": timer.fastest(ways)}, ROUNDS, runs=2)
+        times = in_brief_turns(contestants | {"cuBLASLt": fastest(ways)}, ROUNDS, runs=2)
     return times | {f"Over {peer}": times[peer] / times["Ziggs"] for peer in ("cuSPARSELt", "cuBLASLt")}
 
 
@@ -179,7 +144,7 @@ def run_stack(layers: Mapping[str, Callable[[Tensor], Tensor]], x: Tensor) -> Te
     return x
 
 
-def measure_stack(timer: Timer, matrices: Mapping[str, Mapping[str, Matrix]], tokens: int) -> Result:
+def measure_stack(matrices: Mapping[str, Mapping[str, Matrix]], tokens: int) -> Result:
     """The layers share their weights, which are several times the L2."""
     x = torch.randn(tokens, MODEL_DIM, device="cuda", dtype=torch.bfloat16).unflatten(0, (-1, min(tokens, SEQUENCE)))
     stacks: dict[str, Any] = {
@@ -187,7 +152,7 @@ def measure_stack(timer: Timer, matrices: Mapping[str, Mapping[str, Matrix]], to
     }
     for dtype in (each for each in matrices if each != "fp16"):
         stacks[f"6:8 {dtype}"] = {name: own.layer for name, own in matrices[dtype].items()}
-    times = timer.times({name: partial(run_stack, layers, x) for name, layers in stacks.items()}, ROUNDS, runs=1)
+    times = in_brief_turns({name: partial(run_stack, layers, x) for name, layers in stacks.items()}, ROUNDS, runs=1)
     return {"Tokens": tokens} | {name: round(time) for name, time in times.items()}
 
 
@@ -200,21 +165,21 @@ def mean_ratios(rows: list[Result], dtype: str, peer: str) -> Result:
 
 
 def measure(arguments: argparse.Namespace) -> None:
-    library, timer = Library(arguments.build), Timer()
+    library = Library(arguments.build)
     matrices = {
         dtype: {name: Matrix(shape, TYPES[dtype], arguments.tuning) for name, shape in SHAPES.items()}
         for dtype in arguments.types
     }
     results: dict[str, list[Result]] = {}
     if "stack" in arguments.parts and "bf16" in matrices:
-        results["stack"] = [measure_stack(timer, matrices, tokens) for tokens in arguments.tokens]
+        results["stack"] = [measure_stack(matrices, tokens) for tokens in arguments.tokens]
         print_table(results["stack"])
     if "layers" in arguments.parts:
         rows = results["layers"] = []
         for dtype, name in ((dtype, name) for dtype in matrices for name in SHAPES):
             compressed = torch._cslt_compress(matrices[dtype][name].as_two_of_four())
             for tokens in arguments.tokens:
-                times = measure_layer(library, timer, matrices[dtype][name], compressed, tokens)
+                times = measure_layer(library, matrices[dtype][name], compressed, tokens)
                 rows.append({"Type": dtype, "Layer": name, "Tokens": tokens} | times)
                 print(*(f"{cell:.2f}" if isinstance(cell, float) else cell for cell in rows[-1].values()), flush=True)
         results["means"] = [
