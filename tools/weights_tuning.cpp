@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "report/text.hpp"
-#include "tools/common/batch.hpp"
 #include "tools/common/log.hpp"
-#include "tune/card.hpp"
 #include "tune/layers.hpp"
 #include "weights/layout.hpp"
 #include "weights/slabs.hpp"
@@ -19,11 +17,9 @@ constexpr int64_t max_tuned_tokens = int64_t{1} << 20;
 
 struct TuningArguments {
   std::vector<std::filesystem::path> inputs;
-  std::filesystem::path output = "weights.ztiles";
   std::vector<int64_t> tokens{16, 64, 512, 8192};
   std::optional<int> group;
   std::optional<WeightType> type;
-  bool json = false;
 };
 
 std::vector<int64_t> parse_tokens(std::string_view list) {
@@ -37,10 +33,9 @@ std::vector<int64_t> parse_tokens(std::string_view list) {
 
 std::vector<WeightLayout> layouts_in(const std::filesystem::path& input, const TuningArguments& arguments) {
   const std::string text = input.string();
-  if (const size_t cross = text.find('x');
-      cross != std::string::npos && text.find_first_not_of("0123456789x") == std::string::npos) {
-    return {{parse_integer<int64_t>(text.substr(0, cross), 1), parse_integer<int64_t>(text.substr(cross + 1), 1),
-             arguments.group.value_or(WeightLayout().group), arguments.type.value_or(WeightType::bf16)}};
+  if (text.find('x') != std::string::npos && text.find_first_not_of("0123456789x") == std::string::npos) {
+    const auto [rows, columns] = parse_shape(text, "OUTPUTSxINPUTS");
+    return {{rows, columns, arguments.group.value_or(WeightLayout().group), arguments.type.value_or(WeightType::bf16)}};
   }
   if (arguments.group || arguments.type)
     refuse(text, " has its own pattern and type. Leave out --pattern and --dtype.");
@@ -54,13 +49,9 @@ std::vector<WeightLayout> layouts_in(const std::filesystem::path& input, const T
   return layouts;
 }
 
-void print_result(const std::string& name, const TunedLayer& layer, bool json) {
+void print_result(const std::string& name, const TunedLayer& layer, const TuningOutput& output) {
   const TunedTiles& tiles = layer.tiles;
-  for (Text failure : layer.failures) log_warning(concat(name, ": ", failure));
-  if (!json) return print_line(concat(name, ", ", counted(tiles.tokens, "token"), ": ", summarise(layer)));
-  JsonFields fields{{"gpu", tiles.gpu},
-                    {"source", "measured"},
-                    {"tokens", tiles.tokens},
+  JsonFields fields{{"tokens", tiles.tokens},
                     {"tiles", name_of(tiles.choice)},
                     {"microseconds", layer.microseconds},
                     {"dense", layer.dense_name}};
@@ -68,10 +59,10 @@ void print_result(const std::string& name, const TunedLayer& layer, bool json) {
     fields.emplace_back("dense_us", *layer.dense_us);
     fields.emplace_back("dense_is_faster", *layer.dense_us <= layer.microseconds);
   }
-  print_line(json_line(name, fields));
+  output.print(name, concat(counted(tiles.tokens, "token"), ": ", summarise(layer)), fields, layer.failures);
 }
 
-ExitStatus tune_layers(const TuningArguments& arguments) {
+ExitStatus tune_layers(const TuningArguments& arguments, TuningOutput& output) {
   // Whatever is wrong with the input should show before the first minute is spent.
   std::vector<WeightLayout> layouts;
   for (const std::filesystem::path& input : arguments.inputs) {
@@ -80,55 +71,39 @@ ExitStatus tune_layers(const TuningArguments& arguments) {
       if (std::ranges::count(layouts, layout) == 0) layouts.push_back(layout);
     }
   }
-  if (std::filesystem::exists(arguments.output)) read_tuned_tiles(arguments.output);
-  try {
-    find_card();
-  } catch (const Error& error) {
-    fail("tuning packed weights needs a GPU, since a plan already ranks tiles by its model: ", error.what());
-  }
+  output.start("tuning packed weights");
 
   for (const WeightLayout& layout : layouts) {
     const std::string name =
         concat(layout.rows, "x", layout.columns, " ", pattern_name(layout.group), " ", name_of(layout.type));
     const auto progress = [&](Text detail) { show_progress(concat(name, ": ", detail)); };
     tune_layer(layout, arguments.tokens, progress, [&](const TunedLayer& layer) {
-      store_tuned_tiles(arguments.output, layer.tiles);
-      print_result(name, layer, arguments.json);
+      store_tuned_tiles(output.file(), layer.tiles);
+      print_result(name, layer, output);
     });
   }
-  show_progress("");
-  log_info(concat("wrote ", arguments.output.string()));
-  return ExitStatus::success;
+  return output.finish();
 }
 
-void define(Command& command, TuningArguments& arguments) {
+}  // namespace
+
+void define_weights_tuning(Command& command, TuningOutput& output) {
+  // The action keeps it for the options to write to.
+  const auto kept = std::make_shared<TuningArguments>();
+  TuningArguments& arguments = *kept;
   command.positional("LAYERS", ".zweights files, or shapes as OUTPUTSxINPUTS", arguments.inputs);
-  command.flag("--weights", "Tune packed weights, and not patterns", [] {});
-  command.option("-o,--output", "FILE", "The file that the results are added to (default: weights.ztiles)",
-                 [&](Text text) { arguments.output = text; });
   command.option("--tokens", "N[,N]", "The numbers of tokens (default: 16,64,512,8192)",
                  [&](Text text) { arguments.tokens = parse_tokens(text); });
   command.option("--pattern", "N:M", "The pattern of a shape (default: 6:8)",
                  [&](Text text) { arguments.group = parse_group(text); });
   command.option("--dtype", "bf16|fp16|int8|fp8", "The type of a shape (default: bf16)",
                  [&](Text text) { arguments.type = parse_weight_type(text); });
-  command.flag("--json", "Print one JSON object a line, one for each result", [&] { arguments.json = true; });
-  add_run_options(command);
+  output.add_options(command, "weights.ztiles");
   command.epilogue(
       "Examples:\n"
       "  ziggs-tune --weights model.zweights --tokens 1,32,2048 -o model.ztiles\n"
       "  ziggs-tune --weights 4608x3584 3584x18944 --dtype int8");
-  command.action([&] { return tune_layers(arguments); });
-}
-
-}  // namespace
-
-int run_weights_tuning(int argc, char** argv) {
-  TuningArguments arguments;
-  return run_program("ziggs-tune",
-                     "Finds the fastest tiles for packed weights on the card that is there, and times "
-                     "dense cuBLASLt beside them.",
-                     argc, argv, [&](Command& command) { define(command, arguments); });
+  command.action([kept, &output] { return tune_layers(*kept, output); });
 }
 
 }  // namespace ziggs

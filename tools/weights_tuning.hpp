@@ -1,8 +1,10 @@
 #pragma once
 
+#include "tools/operation_tuning.hpp"
+
 namespace ziggs {
 
-/// `ziggs-tune --weights`, which has options of its own. Returns the exit status.
-int run_weights_tuning(int argc, char** argv);
+/// `ziggs-tune --weights`.
+void define_weights_tuning(Command& command, TuningOutput& output);
 
 }  // namespace ziggs

@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "io/file.hpp"
 #include "tools/common/batch.hpp"
 #include "tools/common/log.hpp"
-#include "tools/weights_tuning.hpp"
+#include "tools/operation_tuning.hpp"
 #include "tune/batch.hpp"
 #include "tune/page.hpp"
 #include "tune/replay.hpp"
@@ -23,15 +21,6 @@ struct Arguments {
   std::filesystem::path page;
   bool replay = false;
 };
-
-double parse_positive(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value) || value <= 0) {
-    refuse("'", text, "' is not a number above 0.");
-  }
-  return value;
-}
 
 void write_page(const Arguments& arguments, std::span<const TuningRecord> records) {
   if (arguments.page.empty() || records.empty()) return;
@@ -110,7 +99,13 @@ void define(Command& command, Arguments& arguments) {
       "  ziggs-tune patterns/ -o out --budget 10 --report out.html --price 2.50\n"
       "  ziggs-tune mask.npy --block 64 --gpu a100 --kernels\n"
       "  ziggs-tune --replay out/\n"
-      "  ziggs-tune --weights model.zweights    (see ziggs-tune --weights --help)");
+      "\n"
+      "Operations with no schedule each have a flag, and a --help of their own:\n"
+      "  ziggs-tune --weights model.zweights\n"
+      "  ziggs-tune --decode 16x131072 --keep 205\n"
+      "  ziggs-tune --dynamic sample.npy --block 64\n"
+      "  ziggs-tune --topk 4096x2048 -k 128\n"
+      "  ziggs-tune --select 1x32768 --keep 32");
   command.action([&] { return arguments.replay ? replay_all(arguments) : tune_in_workers(arguments); });
 }
 
@@ -118,7 +113,7 @@ void define(Command& command, Arguments& arguments) {
 }  // namespace ziggs
 
 int main(int argc, char** argv) {
-  if (std::count(argv, argv + argc, std::string_view("--weights")) > 0) return ziggs::run_weights_tuning(argc, argv);
+  if (const std::optional<int> status = ziggs::run_operation_tuning(argc, argv)) return *status;
   ziggs::Arguments arguments;
   return ziggs::run_program("ziggs-tune", "Finds the fastest schedule and kernel for each pattern.", argc, argv,
                             [&](ziggs::Command& command) { ziggs::define(command, arguments); });

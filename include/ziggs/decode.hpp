@@ -63,7 +63,9 @@ struct DecodeProblem {
 class DecodePlan {
  public:
   /// The device is a GPU's ordinal or `cpu_device`. It is the calling thread's current GPU, if unset.
-  explicit DecodePlan(const DecodeProblem& problem, std::optional<int> device = std::nullopt);
+  /// `tuning` is a `.ztiles` file from `ziggs-tune --decode`, or empty.
+  explicit DecodePlan(const DecodeProblem& problem, std::optional<int> device = std::nullopt,
+                      const std::filesystem::path& tuning = {});
 
   /// It depends on shapes alone.
   [[nodiscard]] size_t workspace_bytes(const DecodeArguments& arguments) const;

@@ -27,7 +27,7 @@ class PageWalk {
       selection_ = parameters.selection + (u64{request} * parameters.kv_heads + kv_head) * parameters.selection_width;
       steps = parameters.selection_width * (requests.page / decode_side);
     }
-    const u32 splits = min(parameters.splits, max(steps / least_split_steps, 1U));
+    const u32 splits = min(parameters.splits, max(steps / parameters.split_steps, 1U));
     next_ = u64{steps} * min(split, splits) / splits;
     end_ = u64{steps} * min(split + 1, splits) / splits;
   }

@@ -8,7 +8,6 @@ namespace ziggs {
 
 /// A warp holds a *tile* of so many rows, each a head of a query, and takes so many keys in a step.
 constexpr u32 decode_side = 16;
-/// A split has at least so many steps, if its request does.
 constexpr u32 least_split_steps = 8;
 constexpr int most_merge_warps = 16;
 
@@ -37,6 +36,7 @@ struct DecodeParameters {
   u32 kv_heads;
   u32 group;  // of query heads
   u32 splits;
+  u32 split_steps;  // A split has at least so many, if its request does.
   float scale_log2;
   float value_scale;
   float* log_sum_exp;

@@ -1,31 +1,40 @@
 #pragma once
 
+#include <map>
+
+#include "decode/launch.hpp"
 #include "gpu/kernel.hpp"
-#include "kernels/decode/parameters.h"
-#include "ziggs/decode.hpp"
 
 namespace ziggs {
 
-KernelVariant decode_variant(const DecodeProblem& problem, const Target& target, int arch);
+KernelVariant decode_variant(const DecodeProblem& problem, const Target& target, int arch,
+                             int stages = DecodeLaunch().stages);
 
 class GpuDecode {
  public:
   /// The target is the device's own, or one whose kernels it can run.
-  GpuDecode(const Device& device, const Target& target, const DecodeProblem& problem);
+  GpuDecode(const Device& device, const Target& target, const DecodeProblem& problem,
+            std::vector<TunedDecode> tuned = {});
 
   [[nodiscard]] size_t workspace_bytes(const DecodeArguments& arguments) const;
   void run(const DecodeArguments& arguments, Workspace workspace, Stream stream) const;
 
  private:
-  [[nodiscard]] DecodeParameters describe(const DecodeArguments& arguments, class WorkspaceCarver& carver) const;
+  struct Kernels {
+    int smem_bytes;
+    Kernel splits;
+    Kernel merge;
+  };
+
+  [[nodiscard]] std::pair<DecodeParameters, DecodeLaunch> describe(const DecodeArguments& arguments,
+                                                                   class WorkspaceCarver& carver) const;
 
   const Device& device_;
   DecodeProblem problem_;
-  KernelVariant variant_;
-  int smem_bytes_;
-  u64 resident_warps_;
-  Kernel splits_;
-  Kernel merge_;
+  bool hopper_;
+  DecodePlanner planner_;
+  std::vector<TunedDecode> tuned_;
+  std::map<int, Kernels> by_stages_;
 };
 
 }  // namespace ziggs

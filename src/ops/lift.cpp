@@ -46,7 +46,7 @@ LiftedTokens TokenLifter::carve(int64_t tokens, bool with_plain, WorkspaceCarver
   };
   return {.plain = lifted(with_plain ? order.plain() : 0),
           .extra = lifted(order.extra()),
-          .scales = static_cast<float*>(carver.take(is_quantised(layout_.type) ? tokens * sizeof(float) : 0))};
+          .scales = carver.take<float>(is_quantised(layout_.type) ? tokens : 0)};
 }
 
 void TokenLifter::run(const ConstTensor& x, const LiftedTokens& to, std::span<u32> zeroed, Stream stream) const {

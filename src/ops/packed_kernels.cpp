@@ -45,8 +45,8 @@ PackedKernels::Scratch PackedKernels::carve(const ConstTensor& x, const packed::
   const size_t split_sums = size_t{order.split_tiles} * order.pieces * tile_.cluster_rows() * tile_.tokens;
   return {.reads_x = reads_x,
           .lifted = lifter_.carve(x.shape[2], !reads_x, carver),
-          .arrivals = {static_cast<u32*>(carver.take(counters * sizeof(u32))), counters},
-          .partials = carver.take(split_sums * sizeof(u32)),
+          .arrivals = {carver.take<u32>(counters), counters},
+          .partials = carver.take<u32>(split_sums),
           .bytes = carver.bytes()};
 }
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "python/kept_plans.hpp"
+#include "python/tuning.hpp"
 
 namespace ziggs {
 namespace {
@@ -38,6 +38,10 @@ Requests requests_of(const Call& call, View page_table, View lengths, MaybeView 
           call.array<int32_t>("query_offsets", query_offsets, {count + 1})};
 }
 
+DecodePlan plan_decode(const DecodeProblem& problem, int device, const std::filesystem::path& tuning) {
+  return DecodePlan(problem, device, tuning);
+}
+
 void decode(View q, View k, View v, View page_table, View lengths, MaybeView query_offsets, MaybeView selection,
             MaybeView dense, std::optional<double> scale, double key_scale, double value_scale, View out,
             View log_sum_exp, MaybeView faults) {
@@ -55,7 +59,7 @@ void decode(View q, View k, View v, View page_table, View lengths, MaybeView que
   arguments.log_sum_exp = call.array<float>("log_sum_exp", log_sum_exp, {q.size(0), q.size(1)});
   arguments.faults = call.array<int32_t>("faults", faults, {count});
   const DecodeProblem problem{arguments.q.dtype, arguments.k.fp8, narrow(q.size(2)), narrow(v.size(3))};
-  run_plan(kept_plan<DecodePlan>(problem, call.device()), call, arguments);
+  run_plan(kept_tuned_plan<plan_decode>(problem, call.device()), call, arguments);
 }
 
 void summarise_pages(View summaries, View k, View page_table, View lengths, std::optional<int64_t> new_tokens) {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "io/choices.hpp"
 #include "python/handle.hpp"
-#include "python/kept_plans.hpp"
+#include "python/tuning.hpp"
+#include "ziggs/tuning.hpp"
 
 namespace ziggs {
 
@@ -36,6 +38,16 @@ ffi::Tensor from_dynamic(View view, int64_t code, int64_t queries, int64_t keys,
                       mask.form == MaskForm::documents ? 1 : block_of(code)});
 }
 
+template <class Arguments>
+DynamicPlan<Arguments> plan_dynamic(const DynamicProblem& problem, int device, const std::filesystem::path& tuning) {
+  return DynamicPlan<Arguments>(with_tuning(problem, Arguments::operation, tuning, device), device);
+}
+
+void use_tuning(const std::string& path) {
+  if (!path.empty()) check_choices(path);
+  current_tuning() = new std::filesystem::path(path);
+}
+
 }  // namespace
 
 template <class Arguments>
@@ -43,13 +55,14 @@ void run_dynamic(const Call& call, View mask, int64_t code, const Problem& probl
                  bool aligned) {
   const DynamicMask dynamic = mask_of(call, mask, code);
   if (dynamic.causal && !aligned) refuse("q and k differ in length, so a causal mask needs query_offset.");
-  run_plan(kept_plan<DynamicPlan<Arguments>>(DynamicProblem{problem, block_of(code)}, call.device()), call, dynamic,
-           arguments);
+  run_plan(kept_tuned_plan<plan_dynamic<Arguments>>(DynamicProblem{problem, block_of(code)}, call.device()), call,
+           dynamic, arguments);
 }
 
 template void run_dynamic(const Call&, View, int64_t, const Problem&, const AttentionArguments&, bool);
 template void run_dynamic(const Call&, View, int64_t, const Problem&, const AttentionBackwardArguments&, bool);
 
 ZIGGS_EXPORT(from_dynamic, from_dynamic)
+ZIGGS_EXPORT(use_tuning, use_tuning)
 
 }  // namespace ziggs

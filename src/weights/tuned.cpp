@@ -2,32 +2,16 @@
 
 #include <algorithm>
 
-#include "io/container.hpp"
+#include "io/choices.hpp"
 #include "support/math.hpp"
 #include "weights/layout.hpp"
 
 namespace ziggs {
 namespace {
 
-constexpr Format tiles_format{"ZIGTILES", "tiles"};
 constexpr std::string_view entry_tag = "TILE";
 
-std::string encode_entry(const TunedTiles& entry) {
-  const auto& [rows, columns, group, type] = entry.layout;
-  const packed::TileShape& tile = entry.choice.tile;
-  ByteWriter writer;
-  writer.put_string(entry.gpu);
-  writer.put_string(name_of(type));
-  for (const int64_t number :
-       std::initializer_list<int64_t>{rows, columns, group, entry.tokens, tile.warpgroups, tile.slabs, tile.tokens,
-                                      tile.cluster_blocks, entry.choice.pieces}) {
-    writer.put(number);
-  }
-  return writer.bytes();
-}
-
-TunedTiles decode_entry(std::string_view bytes) {
-  ByteReader reader(bytes);
+TunedTiles decode_entry(ByteReader& reader) {
   const auto number = [&] { return static_cast<int>(reader.get(INT32_MAX)); };
   const auto size = [&] { return static_cast<u32>(number()); };
   TunedTiles entry{.gpu = std::string(reader.get_string())};
@@ -41,25 +25,16 @@ TunedTiles decode_entry(std::string_view bytes) {
 }  // namespace
 
 std::vector<TunedTiles> read_tuned_tiles(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path);
-  return about_file(path, [&] {
-    std::vector<TunedTiles> entries;
-    for (const Section& section : unpack_container(tiles_format, bytes).sections) {
-      if (section.tag == entry_tag) entries.push_back(decode_entry(section.bytes));
-    }
-    return entries;
-  });
+  std::vector<TunedTiles> entries;
+  read_choices(path, entry_tag, {}, [&](ByteReader& reader) { entries.push_back(decode_entry(reader)); });
+  return entries;
 }
 
 void store_tuned_tiles(const std::filesystem::path& path, const TunedTiles& tuned) {
-  std::vector<Section> sections;
-  for (const TunedTiles& entry : std::filesystem::exists(path) ? read_tuned_tiles(path) : std::vector<TunedTiles>()) {
-    if (entry.gpu != tuned.gpu || entry.layout != tuned.layout || entry.tokens != tuned.tokens) {
-      sections.push_back({std::string(entry_tag), encode_entry(entry)});
-    }
-  }
-  sections.push_back({std::string(entry_tag), encode_entry(tuned)});
-  write_file(path, pack_container(tiles_format, sections));
+  const auto& [rows, columns, group, type] = tuned.layout;
+  const auto& [tile, pieces] = tuned.choice;
+  store_choice(path, {entry_tag, choice_fields({tuned.gpu, name_of(type)}, {rows, columns, group, tuned.tokens}),
+                      choice_fields({}, {tile.warpgroups, tile.slabs, tile.tokens, tile.cluster_blocks, pieces})});
 }
 
 std::vector<TunedTiles> usable_tiles(std::vector<TunedTiles> entries, const WeightLayout& layout,

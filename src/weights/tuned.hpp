@@ -1,4 +1,4 @@
-// The `.ztiles` file, which holds the tiles that were measured to be fastest. docs/formats.md has its layout.
+// The tiles that were measured to be fastest, in a `.ztiles` file.
 #pragma once
 
 #include <filesystem>

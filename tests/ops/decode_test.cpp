@@ -7,19 +7,14 @@
 
 #include "ops/selection.hpp"
 #include "tests/ops/mirror.hpp"
+#include "tests/support/scratch_directory.hpp"
+#include "tune/gpu/inputs.hpp"
 
 using namespace ziggs;
 
 namespace {
 
 constexpr DataType dtype = DataType::bf16;
-
-template <class Element>
-std::vector<Element> downloaded(const DeviceBuffer& buffer) {
-  std::vector<Element> elements(buffer.bytes() / sizeof(Element));
-  buffer.download(std::as_writable_bytes(std::span(elements)));
-  return elements;
-}
 
 HostTensor normal(const Axes& shape, uint64_t seed) {
   HostTensor tensor(dtype, shape);
@@ -100,19 +95,26 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
   const GpuSelection selector(device, target, dtype);
   selector.summarise(summary, nullptr);
   select_on_gpu(selector, selector.describe(choice));
-  const GpuDecode decoder(device, target, problem);
-  const DeviceBuffer workspace(device, decoder.workspace_bytes(decode));
-  workspace.fill(0xff);
-  decoder.run(decode, {workspace.data(), workspace.bytes()}, nullptr);
-
   device_summaries.copy_back();
-  device_out.copy_back();
   CHECK((summaries.values() == wanted_summaries));
   CHECK(downloaded<int32_t>(buffers.back()) == selection);
-  // Both round their results to bf16, and the GPU its weights too.
-  CHECK(std::ranges::equal(out.values(), wanted, [](float found, float right) {
-    return std::abs(found - right) <= 0x1p-7 * (std::abs(right) + 1);
-  }));
+
+  const auto check_decode = [&](const auto& plan) {
+    const DeviceBuffer workspace(device, plan.workspace_bytes(decode));
+    workspace.fill(0xff);
+    plan.run(decode, {workspace.data(), workspace.bytes()}, nullptr);
+    device_out.copy_back();
+    // Both round their results to bf16, and the GPU its weights too.
+    CHECK(std::ranges::equal(out.values(), wanted, [](float found, float right) {
+      return std::abs(found - right) <= 0x1p-7 * (std::abs(right) + 1);
+    }));
+    return workspace.bytes();
+  };
+  const size_t untuned_bytes = check_decode(GpuDecode(device, target, problem));
+  const ScratchDirectory directory;
+  store_choice(directory / "a.ztiles",
+               DecodePlanner(problem, device.target).to_store({decode_work(decode), {.splits = 23}}));
+  CHECK(check_decode(DecodePlan(problem, {}, directory / "a.ztiles")) > untuned_bytes);
 }
 
 TEST_CASE("selection of blocks equals the CPU's") {

@@ -19,25 +19,6 @@ using Text = const std::string&;
 
 constexpr int max_threads = 4096;
 
-template <class Enum>
-Enum parse_choice(std::string_view text, std::span<const std::string_view> names) {
-  if (const auto found = find_named<Enum>(names, text)) return *found;
-  std::string choices;
-  for (const std::string_view name : names) choices += concat(choices.empty() ? "" : ", ", name);
-  refuse("'", text, "' is not supported. This release has: ", choices, ".");
-}
-
-std::vector<Operation> parse_operations(std::string_view list) {
-  std::vector<Operation> operations;
-  for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
-    end = list.find(',', begin);
-    for (const Operation pass : passes_of(parse_choice<Operation>(list.substr(begin, end - begin), operation_names))) {
-      if (std::ranges::count(operations, pass) == 0) operations.push_back(pass);
-    }
-  }
-  return operations;
-}
-
 void add_mask_options(Command& command, PatternOptions& options) {
   command.section("Reading the mask (NAME.json beside NAME.npy gives defaults)");
   command.option("--block", "N", "A cell of the mask covers N x N tokens (default: one token)",
@@ -96,6 +77,22 @@ void add_schedule_options(Command& command, BatchOptions& options, Text gpu_help
 
 }  // namespace
 
+std::vector<Operation> parse_operations(std::string_view list) {
+  std::vector<Operation> operations;
+  for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
+    end = list.find(',', begin);
+    for (const Operation pass : passes_of(parse_choice<Operation>(list.substr(begin, end - begin), operation_names))) {
+      if (std::ranges::count(operations, pass) == 0) operations.push_back(pass);
+    }
+  }
+  return operations;
+}
+
+void add_pattern_options(Command& command, PatternOptions& options) {
+  add_mask_options(command, options);
+  add_problem_options(command, options);
+}
+
 void add_batch_options(Command& command, BatchOptions& options, Text gpu_help) {
   command.positional("PATTERN", "Masks (.npy, .npz, .mtx, .safetensors), generators (.json), or directories",
                      options.inputs);
@@ -103,8 +100,7 @@ void add_batch_options(Command& command, BatchOptions& options, Text gpu_help) {
                  [&](Text text) { options.output = text; });
   command.option("--shard", "I/N", "Do only part I of N, counted from 0 or from 1",
                  [&](Text text) { options.shard = parse_shard(text); });
-  add_mask_options(command, options.pattern);
-  add_problem_options(command, options.pattern);
+  add_pattern_options(command, options.pattern);
   add_schedule_options(command, options, gpu_help);
   command.section("Options");
 }

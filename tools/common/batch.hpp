@@ -18,6 +18,12 @@
 
 namespace ziggs {
 
+/// A list of names, as the passes that they stand for.
+std::vector<Operation> parse_operations(std::string_view list);
+
+/// The options for the mask and the problem.
+void add_pattern_options(Command& command, PatternOptions& options);
+
 /// The inputs, `-o`, `--shard`, and the options for the mask, the problem and the target.
 void add_batch_options(Command& command, BatchOptions& options, const std::string& gpu_help);
 

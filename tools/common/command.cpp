@@ -1,6 +1,7 @@
 #include "tools/common/command.hpp"
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <csignal>
 
 #include "tools/common/log.hpp"
@@ -53,6 +54,15 @@ void Command::positional(const std::string& name, const std::string& help, std::
 
 void Command::action(Action run) {
   app_->callback([chosen = chosen_, run = std::move(run)] { *chosen = run; });
+}
+
+double parse_positive(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value) || value <= 0) {
+    refuse("'", text, "' is not a number above 0.");
+  }
+  return value;
 }
 
 int run_logged(const Command::Action& action) {

@@ -67,4 +67,15 @@ T parse_integer(std::string_view text, T least, T most = std::numeric_limits<T>:
   return value;
 }
 
+double parse_positive(std::string_view text);
+
+/// `names` is in the enumerators' order.
+template <class Enum>
+Enum parse_choice(std::string_view text, std::span<const std::string_view> names) {
+  if (const auto found = find_named<Enum>(names, text)) return *found;
+  std::string choices;
+  for (const std::string_view name : names) choices += concat(choices.empty() ? "" : ", ", name);
+  refuse("'", text, "' is not supported. This release has: ", choices, ".");
+}
+
 }  // namespace ziggs

@@ -13,6 +13,7 @@ from ._native import Error, InputError
 from ._schedule import PlanInfo, Schedule, load
 from ._select import Audit, audit, select_blocks, topk
 from ._sparse import linear, sddmm, softmax, spmm
+from ._tuning import use_tuning
 
 __all__ = [
     "Audit",
@@ -37,6 +38,7 @@ __all__ = [
     "spmm",
     "summarise_pages",
     "topk",
+    "use_tuning",
     "weights",
 ]
 

@@ -8,6 +8,8 @@
 #include "cpu/elements.hpp"
 #include "cpu/reference.hpp"
 #include "ops/program.hpp"
+#include "tune/gpu/bench.hpp"
+#include "tune/gpu/inputs.hpp"
 #include "tune/gpu/timer.hpp"
 #include "tune/gpu/trial.hpp"
 
@@ -15,8 +17,6 @@ namespace ziggs {
 namespace {
 
 constexpr size_t sampled_rows = 192;
-/// All ones is NaN in every dtype, so an element that is never written cannot pass.
-constexpr unsigned char poison = 0xff;
 
 size_t bytes_of(const ConstTensor& tensor) { return tensor.elements() * element_bytes(tensor.dtype); }
 
@@ -41,6 +41,12 @@ Tensor result_of(Operation operation, const Operands& operands) {
   Axes shape = operands.keys.shape;
   shape[3] += operands.values.shape[3];
   return Tensor::contiguous(nullptr, operands.out.dtype, shape);
+}
+
+Contender contender_of(const Device& device, const Workload& workload, const Program& program) {
+  const auto plan = std::make_shared<const GpuProgram>(device, workload, program);
+  return {[=](const Operands& operands) { return plan->workspace_bytes(operands); },
+          [=](const Operands& operands, Workspace workspace) { plan->run(operands, workspace, nullptr); }};
 }
 
 /// One workload's tensors, which all its candidates share.
@@ -74,12 +80,10 @@ class Bench {
     reference_ = reference_rows(*workload_, host, sample_rows(result_.shape));
   }
 
-  [[nodiscard]] GpuProgram plan(const Program& program) const { return {device_, *workload_, program}; }
-
   /// Compares sampled rows with float64, and every element with the first output that passed.
-  void check(const GpuProgram& program) {
+  void check(const Contender& contender) {
     out_.fill(has_spare_blocks() ? 0 : poison);
-    run(program);
+    run(contender);
     const double allowed = allowed_error(reference_);
     for (const ReferenceRow& reference : reference_) {
       const auto [item, head, row] = reference.index;
@@ -93,11 +97,11 @@ class Bench {
     if (!std::exchange(any_accepted_, true)) std::swap(out_, accepted_);
   }
 
-  std::vector<double> time(const GpuProgram& program, int runs) {
-    return timer_.time([&] { run(program); }, runs);
+  std::vector<double> time(const Contender& contender, int runs) {
+    return timer_.time([&] { run(contender); }, runs);
   }
 
-  void enqueue(const GpuProgram& program) { run(program); }
+  void enqueue(const Contender& contender) { run(contender); }
 
  private:
   [[nodiscard]] bool has_spare_blocks() const {
@@ -129,11 +133,11 @@ class Bench {
     for (const Operation operation : {Operation::attention, Operation::backward_queries}) {
       if (operation == workload_->goal.operation) break;
       const Workload earlier(operation, workload_->user_mask, 1, problem, workload_->goal.target);
-      launch({device_, earlier, compile_program(earlier.mask, earlier.goal, {}).program});
+      launch(contender_of(device_, earlier, compile_program(earlier.mask, earlier.goal, {}).program));
     }
   }
 
-  void run(const GpuProgram& program) {
+  void run(const Contender& contender) {
     result_.data = out_.data();
     const Operation operation = workload_->goal.operation;
     if (operation == Operation::backward_keys) {
@@ -143,14 +147,14 @@ class Bench {
     } else {
       (operation == Operation::backward_queries ? operands_.gradients.q : operands_.out) = result_;
     }
-    launch(program);
+    launch(contender);
   }
 
-  void launch(const GpuProgram& program) {
-    if (const size_t bytes = program.workspace_bytes(operands_); bytes > workspace_.bytes()) {
+  void launch(const Contender& contender) {
+    if (const size_t bytes = contender.workspace_bytes(operands_); bytes > workspace_.bytes()) {
       workspace_ = DeviceBuffer(device_, bytes);
     }
-    program.run(operands_, {workspace_.data(), workspace_.bytes()}, nullptr);
+    contender.run(operands_, {workspace_.data(), workspace_.bytes()});
   }
 
   [[nodiscard]] std::vector<float> download_row(int64_t item, int64_t head, int64_t token) const {
@@ -189,33 +193,39 @@ class Bench {
   ColdTimer timer_;
 };
 
-class ProgramTrial : public CardTrial {
+class BenchTrial : public CardTrial {
  public:
-  ProgramTrial(const Device& device, Monitor monitor, std::shared_ptr<Bench> bench, const Program& program)
-      : CardTrial(device, monitor), bench_(std::move(bench)), program_(bench_->plan(program)) {}
+  BenchTrial(const Device& device, Monitor monitor, std::shared_ptr<Bench> bench, Contender contender)
+      : CardTrial(device, monitor), bench_(std::move(bench)), contender_(std::move(contender)) {}
 
-  void check() override { bench_->check(program_); }
-  std::vector<double> time(int runs) override { return bench_->time(program_, runs); }
+  void check() override { bench_->check(contender_); }
+  std::vector<double> time(int runs) override { return bench_->time(contender_, runs); }
 
  private:
-  void enqueue() override { bench_->enqueue(program_); }
+  void enqueue() override { bench_->enqueue(contender_); }
 
   std::shared_ptr<Bench> bench_;
-  GpuProgram program_;
+  Contender contender_;
 };
 
 }  // namespace
 
+std::function<std::unique_ptr<Trial>(Contender)> set_up_bench(const Device& device,
+                                                              std::shared_ptr<const Workload> workload) {
+  return [&device, monitor = Monitor(device),
+          bench = std::make_shared<Bench>(device, std::move(workload))](Contender contender) {
+    return std::make_unique<BenchTrial>(device, monitor, bench, std::move(contender));
+  };
+}
+
 Card find_card() {
   const Device& device = open_device();
-  return {device.target,
-          [&device, monitor = Monitor(device)](std::shared_ptr<const Workload> workload) -> TrialMaker {
-            return [&device, monitor,
-                    bench = std::make_shared<Bench>(device, std::move(workload))](const Program& program) {
-              return std::make_unique<ProgramTrial>(device, monitor, bench, program);
-            };
-          },
-          compiler_name(), kernel_source_digest().hex()};
+  const auto set_up = [&device](const std::shared_ptr<const Workload>& workload) -> TrialMaker {
+    return [&device, workload, make_trial = set_up_bench(device, workload)](const Program& program) {
+      return make_trial(contender_of(device, *workload, program));
+    };
+  };
+  return {device.target, set_up, compiler_name(), kernel_source_digest().hex()};
 }
 
 }  // namespace ziggs

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "cpu/elements.hpp"
 #include "ops/packed_linear.hpp"
 #include "tune/gpu/dense.hpp"
+#include "tune/gpu/inputs.hpp"
 #include "tune/gpu/timer.hpp"
 #include "weights/layout.hpp"
 
@@ -22,14 +22,6 @@ constexpr int64_t checked_tokens = 24;
 constexpr double tolerance = 0.02;
 /// Choices that the model puts so far behind its best are not timed.
 constexpr double hopeless_ratio = 2;
-
-std::vector<float> normal_values(size_t count, unsigned seed) {
-  std::mt19937 random(seed);
-  std::normal_distribution<float> normal;
-  std::vector<float> values(count);
-  for (float& value : values) value = normal(random);
-  return values;
-}
 
 template <class Element>
 std::vector<Element> repeated(const std::vector<Element>& period, int64_t period_rows, int64_t rows) {
@@ -48,20 +40,17 @@ class RandomLayer {
         dtype_(layout.type == WeightType::fp16 ? DataType::fp16 : DataType::bf16),
         expected_(token_period * row_period),
         out_(device, most_tokens * layout.rows * sizeof(float)) {
-    const std::vector<float> dense = normal_values(row_period * layout.columns, 1);
+    const std::vector<std::byte> dense = normal_elements(WeightType::fp32, row_period * layout.columns, 1);
     const PackedWeights period =
-        pack_weights({std::as_bytes(std::span(dense)), row_period, layout.columns, WeightType::fp32},
-                     {layout.group, true, layout.type})
-            .weights;
+        pack_weights({dense, row_period, layout.columns, WeightType::fp32}, {layout.group, true, layout.type}).weights;
     const auto whole = [&](const auto& array) { return repeated(array, row_period, layout.rows); };
     packed_ = DeviceBuffer::holding(
         device,
         arrange_weights(PackedWeights{layout, whole(period.values), whole(period.positions), whole(period.scales)}));
-    dense_ = DeviceBuffer::holding(device, whole(unpack_weights(period)));
+    dense_ = periodic_buffer(device, unpack_weights(period), row_period, layout.rows);
 
-    std::vector<uint16_t> x(token_period * layout.columns);
-    write_row(rows(x.data(), 1, x.size()), 0, 0, 0, normal_values(x.size(), 2));
-    x_ = DeviceBuffer::holding(device, repeated(x, token_period, most_tokens));
+    std::vector<std::byte> x = normal_elements(number_type_of(dtype_), token_period * layout.columns, 2);
+    x_ = periodic_buffer(device, x, token_period, most_tokens);
     packed_linear_on_cpu(
         period, {.x = rows(x.data(), token_period, layout.columns),
                  .out = Tensor::contiguous(expected_.data(), DataType::fp32, {1, 1, token_period, row_period})});
@@ -75,7 +64,7 @@ class RandomLayer {
   }
 
   void check(const std::function<void()>& run, int64_t tokens) const {
-    out_.fill(0xff);
+    out_.fill(poison);
     run();
     std::vector<uint16_t> bits(layout_.rows);
     std::vector<float> results(layout_.rows);
@@ -108,34 +97,11 @@ class RandomLayer {
   DeviceBuffer out_;
 };
 
-class LayerTrial : public Trial {
- public:
-  LayerTrial(const ColdTimer& timer, std::function<void()> run, std::function<void()> check)
-      : timer_(timer), run_(std::move(run)), check_(std::move(check)) {}
-
-  void check() override { check_(); }
-  std::vector<double> time(int runs) override { return timer_.time(run_, runs); }
-
- private:
-  const ColdTimer& timer_;
-  std::function<void()> run_;
-  std::function<void()> check_;
-};
-
 Candidate candidate_of(std::string name, const ColdTimer& timer, const std::function<void()>& run,
                        const std::function<void()>& check) {
-  return {std::move(name), [=, &timer] { return Prepared{.trial = std::make_unique<LayerTrial>(timer, run, check)}; }};
+  return {std::move(name), [=, &timer] { return timer.trial(run, check); }};
 }
 
-std::vector<CandidateResult> race(const std::vector<Candidate>& candidates, const Progress& progress) {
-  Search search(progress);
-  search.add(candidates);
-  search.confirm_leaders();
-  static_cast<void>(search.winner());  // It throws if there is none.
-  return search.results();
-}
-
-/// The two winners run once more in turns, so that they meet the same clocks.
 void set_against_dense(const Device& device, const RandomLayer& layer, const ColdTimer& timer, const Candidate& best,
                        const Progress& progress, TunedLayer& tuned) {
   const PackedLinearArguments arguments = layer.arguments(tuned.tiles.tokens);
@@ -146,13 +112,11 @@ void set_against_dense(const Device& device, const RandomLayer& layer, const Col
       const auto run = [&, way] { dense.run(way, layer.dense(), arguments.x.data, arguments.out.data, nullptr); };
       ways.push_back(candidate_of(dense.name(way), timer, run, run));
     }
-    const auto both = race({best, ways[rank_candidates(race(ways, progress)).front()]}, progress);
-    for (const CandidateResult& result : both) {
-      if (!result.competes()) fail(result.failure);
-    }
-    tuned.microseconds = both[0].microseconds();
-    tuned.dense_us = both[1].microseconds();
-    tuned.dense_name = both[1].name;
+    const Verdict fastest = race(ways, progress);
+    const auto [packed_us, dense_us] = duel(best, ways[fastest.winner], progress);
+    tuned.microseconds = packed_us;
+    tuned.dense_us = dense_us;
+    tuned.dense_name = fastest.name;
   } catch (const Error& error) {
     tuned.dense_name = error.what();
   }
@@ -183,13 +147,11 @@ void tune_layer(const WeightLayout& layout, std::span<const int64_t> token_count
       const auto run = [&, choice] { plan.run(layer.packed(), arguments, {workspace.data(), bytes}, nullptr, choice); };
       candidates.push_back(candidate_of(name_of(choice), timer, run, [&, run] { layer.check(run, tokens); }));
     }
-    const auto results = race(candidates, progress);
-    const size_t winner = rank_candidates(results).front();
-    TunedLayer tuned{{device.target.name, layout, tokens, choices[winner]}, results[winner].microseconds()};
-    for (const CandidateResult& result : results) {
-      if (!result.competes()) tuned.failures.push_back(concat(result.name, " failed: ", result.failure));
-    }
-    set_against_dense(device, layer, timer, candidates[winner], progress, tuned);
+    const Verdict verdict = race(candidates, progress);
+    TunedLayer tuned{.tiles = {device.target.name, layout, tokens, choices[verdict.winner]},
+                     .microseconds = verdict.microseconds,
+                     .failures = verdict.failures};
+    set_against_dense(device, layer, timer, candidates[verdict.winner], progress, tuned);
     report(tuned);
   }
 }

@@ -18,6 +18,20 @@ Event make_event() {
 
 void record(const Event& event) { check_cuda(driver().cuEventRecord(event.get(), nullptr), "record an event"); }
 
+class ColdTrial : public Trial {
+ public:
+  ColdTrial(const ColdTimer& timer, std::function<void()> run, std::function<void()> check)
+      : timer_(timer), run_(std::move(run)), check_(std::move(check)) {}
+
+  void check() override { check_(); }
+  std::vector<double> time(int runs) override { return timer_.time(run_, runs); }
+
+ private:
+  const ColdTimer& timer_;
+  std::function<void()> run_;
+  std::function<void()> check_;
+};
+
 }  // namespace
 
 ColdTimer::ColdTimer(const Device& device) : device_(device), flush_(device, flush_bytes) {}
@@ -41,6 +55,16 @@ std::vector<double> ColdTimer::time(const std::function<void()>& work, int runs)
     microseconds.push_back(1e3 * milliseconds);
   }
   return microseconds;
+}
+
+Prepared ColdTimer::trial(std::function<void()> run, std::function<void()> check) const {
+  return {.trial = std::make_unique<ColdTrial>(*this, std::move(run), std::move(check))};
+}
+
+Verdict time_alone(const Device& device, const std::function<void()>& run, const std::function<void()>& check,
+                   const Progress& progress) {
+  const ColdTimer timer(device);
+  return race({{"the default", [&] { return timer.trial(run, check); }}}, progress);
 }
 
 }  // namespace ziggs
