@@ -128,6 +128,7 @@ struct QueryPass {
   Rows keys;
   u32 head_group;
   const float* to_log_sum_exp;  // It may be null.
+  Rows forward_out;             // Null if the estimates have their centres already.
 };
 
 /// [batch, live blocks, block, block]
@@ -159,15 +160,13 @@ struct MergeParameters {
   const u32* sources;  // Null unless the program has several parts.
 };
 
-struct EstimateParameters {
+struct NoteParameters {
   QueryPass query_pass;
-  Rows out;
-  Rows to_out;
   const float* log_sum_exp;
   u64 strips;  // Of all heads and items.
 };
 
-constexpr int estimate_threads = 256;
+constexpr int note_threads = 256;
 constexpr int sink_threads = 1024;
 
 constexpr int merge_threads = 128;

@@ -1,5 +1,5 @@
-// Plans attention's tasks from a mask in device memory, for the kernel whose shape this file is compiled with. Each
-// warp works alone. plan/parameters.h says what the tasks are like.
+// Plans attention's tasks from a mask in device memory, for the kernel whose shape this file is compiled with.
+// plan/parameters.h says what the tasks are like.
 #include "config.h"
 #include "kernels/plan/tasks.cuh"
 #include "kernels/ptx/math.cuh"
@@ -48,23 +48,21 @@ extern "C" __global__ void __launch_bounds__(32 * plan_warps, 1)
   }
 }
 
-/// A warp writes a task's pages, and a node of the work for each item, pool and slice that its sheet serves.
-extern "C" __global__ void __launch_bounds__(32 * plan_warps, 1)
+/// A thread block writes a task's pages, and a node of the work for each item, pool and slice that its sheet serves.
+extern "C" __global__ void __launch_bounds__(32 * most_task_warps, 4)
     write_tasks(const __grid_constant__ PlanParameters plan) {
-  __shared__ TaskScratch scratch[plan_warps];
-  const u32 warp = own_warp();
-  const u32 task = warp % plan.tasks;
-  const u32 first_pool = warp / plan.tasks % plan.item_sheets();
-  const u32 first_item = warp / plan.tasks / plan.item_sheets();
-  ptx::wait_for_prior_launch();
-  if (first_item >= plan.mask.items) return;
-  char* pages = plan.pages + u64{warp} * plan.task_pages * shape.page_bytes();
-  const u32 count = TaskWriter(plan, scratch[threadIdx.x / 32], first_item, first_pool, task, pages).write();
+  __shared__ TaskScratch scratch;
+  const u32 task = blockIdx.x % plan.tasks;
+  const u32 first_pool = blockIdx.x / plan.tasks % plan.item_sheets();
+  const u32 first_item = blockIdx.x / plan.tasks / plan.item_sheets();
+  ptx::follow_prior_launch();
+  char* pages = plan.pages + u64{blockIdx.x} * plan.task_pages * shape.page_bytes();
+  const u32 count = TaskWriter(plan, scratch, first_item, first_pool, task, pages).write();
 
   // The longest tasks go first.
   const u32 turn = plan.mask.causal && !holds_keys ? plan.tasks - 1 - task : task;
   const u32 pools = plan.pools / plan.item_sheets();
-  for (u32 repeat = ptx::lane(); repeat < plan.batch / plan.mask.items * pools * plan.slices; repeat += 32) {
+  for (u32 repeat = threadIdx.x; repeat < plan.batch / plan.mask.items * pools * plan.slices; repeat += blockDim.x) {
     const u32 slice = repeat % plan.slices;
     const u32 pool = first_pool + repeat / plan.slices % pools;
     const u32 item = first_item + repeat / plan.slices / pools;
@@ -83,6 +81,7 @@ extern "C" __global__ void __launch_bounds__(32 * plan_warps)
   const u64 plane = own_warp() / mask.cell_rows();
   const u32 head = plane % poison.shape[1];
   const u32 item = plane / poison.shape[1];
+  ptx::wait_for_prior_launch();
   if (item >= poison.shape[0]) return;
   if (!mask.faults[mask.offsets != nullptr ? item % mask.items : mask.first_list(item, head, poison.shape[1]) + row])
     return;

@@ -124,7 +124,7 @@ template <class Job>
 __forceinline__ void run_block(const ProgramParameters& parameters) {
   const Feed& feed = parameters.feed;
   const u32 warp = ptx::uniform(threadIdx.x / 32);
-  const Stretch first_stretch = feed.work[blockIdx.x].stretch;
+  const Stretch first_stretch = feed.queue.counter == nullptr ? feed.work[blockIdx.x].stretch : Stretch{};
   if constexpr (hopper) {
     if (feed.use_tensor_maps && warp == shape.consumer_warps()) {
       if constexpr (shape.head_dim > 0) ptx::prefetch_tensor_map(feed.held.map);

@@ -24,8 +24,11 @@ __forceinline__ u32 next_in(const WorkQueue& queue) {
   return node < queue.nodes ? node : 0;
 }
 
-/// The thread block's list starts at its own node, whose `stretch` the caller has read early.
+/// The thread block's list starts at its own node, whose `stretch` the caller has read early, unless the launch
+/// before writes it. No other warp touches global memory until a page has come, so only this one waits for that launch.
 __forceinline__ void run_reader(const Feed& feed, Stretch stretch) {
+  ptx::wait_for_prior_launch();
+  if (feed.queue.counter != nullptr) stretch = feed.work[blockIdx.x].stretch;
   PageNumber page;
   for (u32 node = blockIdx.x;; stretch = feed.work[node].stretch) {
 #pragma unroll 1

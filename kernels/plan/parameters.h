@@ -102,5 +102,6 @@ struct PoisonParameters {
 };
 
 constexpr int plan_warps = 4;
+constexpr int most_task_warps = 8;
 
 }  // namespace ziggs

@@ -1,17 +1,18 @@
-// A warp writes the pages of one task, as kernels/records.h lays them out. Columns come in ascending order.
+// A thread block writes the pages of one task, as kernels/records.h lays them out. Columns come in ascending order.
+// The warps list the loads together. Each then works out where every page ends, and writes only its share of them.
 #pragma once
 
 #include "kernels/plan/reach.cuh"
 
 namespace ziggs {
 
-/// A warp's shared memory.
 struct TaskScratch {
-  static constexpr u32 capacity = 256;
+  static constexpr u32 capacity = 2 * 32 * most_task_warps;
 
   RowReach reaches[shape.consumers];
   u32 rows[shape.consumers];
   u64 cells[shape.consumers];  // Where each job's cells start in a plane.
+  u32 found[most_task_warps];  // The loads among each warp's latest columns.
   // A ring of the loads that no page has taken yet.
   Place places[capacity];
   u32 users[capacity];
@@ -36,35 +37,42 @@ class TaskWriter {
     const MaskSource& mask = plan_.mask;
     const u32 row = min((first_job_ + lane_) / plan_.pooled_heads, plan_.rows - 1);
     const RowReach reach = lane_ < jobs_ ? plan_.reaches[first_reach_ + row] : RowReach{};
-    if (lane_ < shape.consumers) {
+    if (threadIdx.x < shape.consumers) {
       scratch_.reaches[lane_] = reach;
       scratch_.rows[lane_] = row;
       scratch_.cells[lane_] = u64{row * shape.rows / mask.block} * (holds_keys ? 1 : mask.cell_columns());
     }
-    __syncwarp();
+    __syncthreads();
     const u32 first = __reduce_min_sync(ptx::all_lanes, reach.end > 0 ? reach.first : ~0U);
     const u32 end = __reduce_max_sync(ptx::all_lanes, reach.end);
     for (u32 head = 0; head < (holds_keys ? plan_.group : 1); ++head) {
-      for (u32 column = first; column < end; column += 32 * batch) {
-        add_columns(head, column);
-        while (waiting_ > 32) write_page(false);
+      for (u32 column = first; column < end; column += blockDim.x) {
+        add_columns(head, column + threadIdx.x);
+        while (waiting_ > 32) take_page(false);
       }
     }
-    while (!write_page(true)) {
+    while (!take_page(true)) {
     }
     return written_;
   }
 
  private:
   static constexpr PageBudget budget{shape};
-  /// Columns whose cells a lane reads at once.
-  static constexpr u32 batch = 4;
+
+  /// A page, with the load that has the lane's number.
+  struct Page {
+    u32 number;
+    u32 loads;
+    Place place;
+    u32 users;
+    bool closes;
+  };
 
   __forceinline__ u32 before_lane(u32 lanes) const { return __popc(lanes & ((1U << lane_) - 1)); }
 
   template <class Value>
   __forceinline__ void put(u32 offset, Value value) const {
-    *reinterpret_cast<Value*>(pages_ + u64{written_} * shape.page_bytes() + offset) = value;
+    *reinterpret_cast<Value*>(pages_ + u64{own_.number} * shape.page_bytes() + offset) = value;
   }
 
   __forceinline__ u32 reaching(u32 column) const {
@@ -90,29 +98,25 @@ class TaskWriter {
     return jobs;
   }
 
-  __forceinline__ void add_columns(u32 head, u32 first_column) {
-    u32 users[batch];
-#pragma unroll
-    for (u32 index = 0; index < batch; ++index) users[index] = reaching(first_column + 32 * index + lane_);
-    if (plan_.mask.offsets == nullptr) {
-#pragma unroll
-      for (u32 index = 0; index < batch; ++index) users[index] &= choosing(head, first_column + 32 * index + lane_);
+  /// A thread takes a column.
+  __forceinline__ void add_columns(u32 head, u32 column) {
+    const u32 users = reaching(column) & (plan_.mask.offsets == nullptr ? choosing(head, column) : ~0U);
+    const u32 live = __ballot_sync(ptx::all_lanes, users != 0);
+    if (lane_ == 0) scratch_.found[warp_] = __popc(live);
+    __syncthreads();
+    const u32 found = lane_ < warps_ ? scratch_.found[lane_] : 0;
+    const u32 before = __reduce_add_sync(ptx::all_lanes, lane_ < warp_ ? found : 0) + before_lane(live);
+    if (users != 0) {
+      const u32 at = (oldest_ + waiting_ + before) % TaskScratch::capacity;
+      scratch_.places[at] = Place::at(head, column * shape.key_pieces());
+      scratch_.users[at] = users;
     }
-#pragma unroll
-    for (u32 index = 0; index < batch; ++index) {
-      const u32 live = __ballot_sync(ptx::all_lanes, users[index] != 0);
-      if (users[index] != 0) {
-        const u32 at = (oldest_ + waiting_ + before_lane(live)) % TaskScratch::capacity;
-        scratch_.places[at] = Place::at(head, (first_column + 32 * index + lane_) * shape.key_pieces());
-        scratch_.users[at] = users[index];
-      }
-      waiting_ += __popc(live);
-    }
-    __syncwarp();
+    waiting_ += __reduce_add_sync(ptx::all_lanes, found);
+    __syncthreads();
   }
 
   /// A lane takes a load. Says whether the page ends the task, which it may if `all_added`.
-  __forceinline__ bool write_page(bool all_added) {
+  __forceinline__ bool take_page(bool all_added) {
     const bool opens = written_ == 0;
     const u32 holds = opens ? budget.held_loads(jobs_) : 0;
     const u32 room = budget.room() - (opens ? budget.hold_bytes(jobs_) : 0);
@@ -123,13 +127,25 @@ class TaskWriter {
     const u32 loads = __popc(__ballot_sync(ptx::all_lanes, users != 0));
     const u32 used = __reduce_max_sync(ptx::all_lanes, users != 0 ? bytes : 0);
     const bool closes = all_added && loads == waiting_ && used + budget.store_bytes(jobs_) <= room;
+    if ((written_ & (warps_ - 1)) == warp_)
+      own_ = {written_, loads, users != 0 ? scratch_.places[at] : Place{}, users, closes};
+    oldest_ += loads;
+    waiting_ -= loads;
+    // Writing only when every warp has a page lets them all write at once.
+    const u32 unwritten = ++written_ & (warps_ - 1);
+    if (unwritten == 0 || (closes && warp_ < unwritten)) write_page();
+    return closes;
+  }
 
+  __forceinline__ void write_page() const {
+    const auto [number, loads, place, users, closes] = own_;
+    const bool opens = number == 0;
+    const u32 holds = opens ? budget.held_loads(jobs_) : 0;
     const u32 held_places = loads_offset(shape) + (holds + loads) * sizeof(LoadRecord);
     const u32 lists = held_places + (opens ? jobs_ * sizeof(Place) : 0);
     const u32 destinations = (lists + loads * budget.list_bytes() + 7) / 8 * 8;
     if (lane_ == 0) put<u16>(0, holds + loads);
     if (opens) write_holds(held_places);
-    const Place place = users != 0 ? scratch_.places[at] : Place{};
     if (users != 0) write_load(holds + lane_, lists + lane_ * budget.list_bytes(), place, users);
     const u32 entries = destinations + (closes ? jobs_ * shape.strips() * sizeof(Destination) : 0);
     u32 offset = write_steps(entries, opens, closes, holds + lane_, place, users);
@@ -138,11 +154,6 @@ class TaskWriter {
       offset += sizeof(Entry);
     }
     if (lane_ < shape.consumers) put(offset, Entry::of(EntryKind::turn, 0, 0));
-    __syncwarp();
-    oldest_ += loads;
-    waiting_ -= loads;
-    ++written_;
-    return closes;
   }
 
   /// Of the job that has the lane's number.
@@ -217,6 +228,8 @@ class TaskWriter {
   const PlanParameters& plan_;
   TaskScratch& scratch_;
   u32 lane_ = ptx::lane();
+  u32 warp_ = threadIdx.x / 32;
+  u32 warps_ = blockDim.x / 32;  // A power of 2.
   u32 item_;
   u32 pool_;
   u32 first_job_;
@@ -226,6 +239,7 @@ class TaskWriter {
   u32 written_ = 0;
   u32 oldest_ = 0;
   u32 waiting_ = 0;
+  Page own_{};
 };
 
 }  // namespace ziggs

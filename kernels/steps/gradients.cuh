@@ -37,6 +37,9 @@ class GradientJob {
       }
     }
     hold.release();
+    if constexpr (!holds_keys) {
+      if (parameters.query_pass.forward_out.data != nullptr) estimate_centres(entries.origin());
+    }
   }
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool /*first*/) {
@@ -111,6 +114,28 @@ class GradientJob {
   }
 
  private:
+  /// Their reads are under way while the first keys are. A merge finds them in the estimates.
+  __forceinline__ void estimate_centres(const Origin& origin) {
+    const QueryPass& pass = parameters_.query_pass;
+    RowAt rows[2 * strips];
+#pragma unroll
+    for (int row = 0; row < 2 * strips; ++row) {
+      const Place held = options_.held[row / 2];
+      rows[row] = {origin.item, origin.first_head + held.head(),
+                   token_at(parameters_.feed.held_order, held.strip(), fragment_row(ptx::lane(), 2 * row))};
+      queries_[row].centre =
+          quarter_of_centre(pass, parameters_.feed.held_values.rows, rows[row], queries_[row].attends());
+    }
+#pragma unroll
+    for (int row = 0; row < 2 * strips; ++row) {
+      const RowAt query = rows[row];
+      float& centre = queries_[row].centre = quad_sum(queries_[row].centre);
+      if (!queries_[row].attends()) continue;
+      if (pass.to_log_sum_exp != nullptr) centre -= pass.to_log_sum_exp[query.index(parameters_.output)];
+      pass.estimates.at(query.item, query.head, query.token / 16).centres[Notes::index(query.token % 16)] = centre;
+    }
+  }
+
   /// Calls `visit(strip, element, note)` with one array of the notes on each score's query.
   template <int array, class Visit>
   __forceinline__ void for_each_note(const Use& use, Visit visit) const {

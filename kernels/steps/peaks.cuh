@@ -18,10 +18,34 @@ struct QuerySums {
   float centre;
   float weights = 0;
   float changes = 0;  // The gradients of the scores but the peak's.
+
+  __forceinline__ bool attends() const { return offset != -ptx::minus_infinity(); }
 };
 
 __forceinline__ Peak& peak_of(const QueryPass& pass, RowAt query) {
   return pass.peaks[pass.estimates.index(query.item, query.head, query.token / 16) * 16 + query.token % 16];
+}
+
+/// A lane's share of its quad's estimate. It reads nothing for a query with no key, which may hold NaN.
+__forceinline__ float quarter_of_centre(const QueryPass& pass, const Rows& to_out, RowAt query, bool attends) {
+  constexpr u32 chunk_elements = 16 / element_bytes;
+  const u32 first = ptx::lane() % 4;
+  const auto* outs = reinterpret_cast<const uint4*>(pass.forward_out.at(query.item, query.head, query.token)) + first;
+  const auto* to_outs = reinterpret_cast<const uint4*>(to_out.at(query.item, query.head, query.token)) + first;
+  const u32 chunks = attends ? to_out.dim / chunk_elements : 0;
+  float sum = 0;
+#pragma unroll
+  for (u32 chunk = 0; chunk < shape.value_dim / chunk_elements; chunk += 4) {
+    const uint4 out = first + chunk < chunks ? __ldcs(outs + chunk) : uint4{};
+    const uint4 change = first + chunk < chunks ? __ldg(to_outs + chunk) : uint4{};
+#pragma unroll
+    for (u32 element = 0; element < chunk_elements; element += 2) {
+      const float2 left = ptx::widen_pair(reinterpret_cast<const ptx::Element*>(&out) + element);
+      const float2 right = ptx::widen_pair(reinterpret_cast<const ptx::Element*>(&change) + element);
+      sum = fmaf(left.y, right.y, fmaf(left.x, right.x, sum));
+    }
+  }
+  return sum;
 }
 
 class QueryFinish {
@@ -32,7 +56,7 @@ class QueryFinish {
   __forceinline__ QueryFinish(const Output& output, const Options& options, const QueryPass& pass, RowAt query,
                               const QuerySums& sums, bool may_peak, bool leads)
       : dim_(pass.keys.dim) {
-    const bool attends = sums.offset != -ptx::minus_infinity();
+    const bool attends = sums.attends();
     const float sink =
         shape.features.sinks ? ptx::exp2(options.sink_logits[query.head] * ptx::log2_e - sums.offset) : 0;
     const float weights = sums.weights + sink;

@@ -1,6 +1,7 @@
 #include "ops/dynamic_pass.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "schedule/pools.hpp"
 #include "support/math.hpp"
@@ -22,6 +23,12 @@ u32 jobs_per_task(int64_t sheet_jobs, int64_t sheets, int consumers, const Targe
   int best = consumers;
   for (int jobs = consumers - 1; 2 * jobs > consumers; --jobs) best = cost(jobs) < cost(best) ? jobs : best;
   return best;
+}
+
+/// More warps write a task sooner, but repeat some of the work. So it gets as many as let all the tasks start at once.
+int task_warps(int64_t tasks, const Target& target) {
+  const int64_t share = 4 * most_task_warps * target.multiprocessors / tasks;
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(share, 1, most_task_warps)));
 }
 
 bool can_plan(const Goal& goal, const KernelConfig& kernel, int block) {
@@ -137,8 +144,8 @@ void DynamicPass::run(const DynamicMask& mask, const Operands& operands, Workspa
   const DeviceScope scope(device_);
   const uint64_t lists = source.indices != nullptr ? source.lists() : source.items;
   read_mask_.launch(warps_grid(uint64_t{plan.reach_items()} * plan.rows + lists), stream, plan);
-  write_tasks_.launch(warps_grid(uint64_t{source.items} * plan.item_sheets() * plan.tasks, variant_.hopper), stream,
-                      plan);
+  const int64_t written = int64_t{source.items} * plan.item_sheets() * plan.tasks;
+  write_tasks_.launch({written, 32 * task_warps(written, goal_.target), 0, variant_.hopper}, stream, plan);
 
   const u32 nodes = plan.batch * plan.pools * plan.slices * plan.tasks;
   const Tasks tasks{plan.work,
@@ -152,7 +159,8 @@ void DynamicPass::run(const DynamicMask& mask, const Operands& operands, Workspa
   PoisonParameters poison{.mask = source, .out = operands.out.data};
   std::ranges::copy(operands.out.shape, poison.shape);
   std::ranges::copy(operands.out.strides, poison.strides);
-  poison_rows_.launch(warps_grid(uint64_t{plan.batch} * plan.query_heads * source.cell_rows()), stream, poison);
+  poison_rows_.launch(warps_grid(uint64_t{plan.batch} * plan.query_heads * source.cell_rows(), variant_.hopper), stream,
+                      poison);
 }
 
 }  // namespace ziggs

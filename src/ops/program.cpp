@@ -115,7 +115,7 @@ GpuProgram::GpuProgram(const Device& device, Goal goal, const Recipe& recipe, co
       copy_(device, variant_, "copy_elements"),
       finish_(device, variant_, shape_.step == StepKind::sddmm ? "narrow_sums" : "merge_partials") {
   if (shape_.step == StepKind::query_gradients) {
-    before_.emplace(device, variant_, "estimate_notes");
+    before_.emplace(device, variant_, "begin_notes");
     sinks_.emplace(device, variant_, "sum_sink_gradients");
   } else if (shape_.step == StepKind::sddmm) {
     before_.emplace(device, variant_, "zero_pieces");
@@ -238,7 +238,9 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
 }
 
 void GpuProgram::launch(const ProgramParameters& parameters, int blocks, Stream stream) const {
-  main_.launch({blocks, shape_.threads(), shape_.smem_bytes()}, stream, parameters);
+  const bool follows_own_launch = shape_.backward() || parameters.feed.queue.counter != nullptr;
+  main_.launch({blocks, shape_.threads(), shape_.smem_bytes(), variant_.hopper && follows_own_launch}, stream,
+               parameters);
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
     const Grid grid{.blocks = ceil_div<int64_t>(merges * piece_tokens * merge_threads_per_row(shape_), merge_threads),
                     .threads = merge_threads,
@@ -273,17 +275,18 @@ void GpuProgram::run_dense(const Operands& operands, const Tasks& tasks, const S
                       .peaks = scratch.peaks,
                       .keys = all.feed.keys.rows,
                       .head_group = static_cast<u32>(goal_.problem.head_group()),
-                      .to_log_sum_exp = operands.gradients.log_sum_exp};
+                      .to_log_sum_exp = operands.gradients.log_sum_exp,
+                      .forward_out = rows_of(tensors.forward_out)};
     const size_t strips = count_notes(operands.held);
-    before_->launch({ceil_div<int64_t>(strips, estimate_threads / 32), estimate_threads}, stream,
-                    EstimateParameters{all.query_pass, rows_of(tensors.forward_out), all.feed.held_values.rows,
-                                       operands.log_sum_exp, strips});
+    before_->launch({ceil_div<int64_t>(strips * piece_tokens, note_threads), note_threads}, stream,
+                    NoteParameters{all.query_pass, operands.log_sum_exp, strips});
     if (all.options.precise) {
       // A run before the one that counts makes the estimates exact.
       ProgramParameters trial = all;
       std::swap(trial.query_pass.estimates.data, trial.query_pass.notes);
       trial.feed.notes = trial.query_pass.estimates;
       launch(trial, tasks.blocks, stream);
+      all.query_pass.forward_out.data = nullptr;
     }
   }
   launch(all, tasks.blocks, stream);

@@ -63,7 +63,7 @@ class GpuProgram {
   Kernel main_;
   Kernel copy_;
   Kernel finish_;                 ///< Merges split rows and parts, or rounds SDDMM's sums.
-  std::optional<Kernel> before_;  ///< Zeroes SDDMM's dead pieces, or estimates the notes of backward.
+  std::optional<Kernel> before_;  ///< Zeroes SDDMM's dead pieces, or begins the notes of backward.
   std::optional<Kernel> sinks_;
   int blocks_ = 0;
   size_t partial_bytes_ = 0;
