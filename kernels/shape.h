@@ -61,9 +61,10 @@ struct KernelShape {
 
   constexpr bool backward() const { return step == StepKind::query_gradients || step == StepKind::key_gradients; }
   constexpr bool attends() const { return step == StepKind::attention || backward(); }
-  /// Whether the held rows stay in shared memory. That makes room for a third warpgroup. Also, ptxas 13.0 may overwrite
-  /// registers that a loop reads only as the left operand of `wgmma`, if the loop makes another of their size.
-  constexpr bool parks() const { return backward() && cores == Cores::tile; }
+  /// Whether the held rows stay in shared memory. That makes room for a third warpgroup, or for the widest heads. Also,
+  /// ptxas 13.0 may overwrite registers that a loop reads only as the left operand of `wgmma`, if the loop makes
+  /// another of their size.
+  constexpr bool parks() const { return cores == Cores::tile && (backward() || head_dim + value_dim > 448); }
   constexpr int consumer_warps() const { return consumers * warps; }
   constexpr int threads() const { return (consumer_warps() + producer_warps) * 32; }
   constexpr int strips() const { return rows / 16; }

@@ -28,6 +28,15 @@ class EngineOn<Cores::warp> {
 
   template <Panels panels, class Left>
   __forceinline__ void start_scoring(Scores (&scores)[strips], const Left& held, u32 slot, u32 /*live_keys*/) const {
+    score_by_steps<panels>(scores, slot, [&](Fragment<1>(&left)[strips], int step) {
+#pragma unroll
+      for (int pair = 0; pair < 4 * strips; ++pair) left[pair / 4][pair % 4] = held[pair / 4][4 * step + pair % 4];
+    });
+  }
+
+  /// `fetch(left, step)` gives sixteen columns of the held rows.
+  template <Panels panels, class Fetch>
+  __forceinline__ void score_by_steps(Scores (&scores)[strips], u32 slot, Fetch fetch) const {
     const u32 row = slot + (keeps_key_row ? key_row_ : across_first<key_panels>(ptx::lane()));
 #pragma unroll
     for (int element = 0; element < strips * 8 * shape.key_pieces(); ++element) {
@@ -35,11 +44,13 @@ class EngineOn<Cores::warp> {
     }
 #pragma unroll
     for (int step = 0; step < panels.dim / 16; ++step) {
+      Fragment<1> left[strips];
+      fetch(left, step);
 #pragma unroll
       for (int piece = 0; piece < shape.key_pieces(); ++piece) {
         u32 keys[4];
         ptx::load_matrices(keys, matrix_address<panels>(row, piece, step));
-        multiply(scores, piece, held, step, keys);
+        multiply(scores, piece, left, 0, keys);
       }
     }
   }

@@ -65,7 +65,8 @@ __forceinline__ void wgmma(float* sums, const u32* a, u64 b) {
 /// The same, with the rows of a in panels.
 template <int columns, bool add, bool b_by_rows>
 __forceinline__ void wgmma(float* sums, u64 a, u64 b) {
-  static_assert(columns == 64 || columns == 128);
+  static_assert(columns == 32 || columns == 64 || columns == 128);
+  ZIGGS_WGMMA_OF(32, "%16, %17, %18, 1, 1, 0, %19", "l"(a));
   ZIGGS_WGMMA_OF(64, "%32, %33, %34, 1, 1, 0, %35", "l"(a));
   ZIGGS_WGMMA_OF(128, "%64, %65, %66, 1, 1, 0, %67", "l"(a));
 }

@@ -1,6 +1,7 @@
-// Fused attention, forward. Consumers hold queries in registers, and keys with their values stream through the slots.
+// Fused attention, forward. Consumers hold queries, and keys with their values stream through the slots.
 #pragma once
 
+#include "kernels/steps/held_rows.cuh"
 #include "kernels/steps/options.cuh"
 #include "kernels/steps/output.cuh"
 #include "kernels/steps/running_softmax.cuh"
@@ -19,16 +20,9 @@ class AttentionJob {
                                const Use& hold)
       : parameters_(parameters), engine_(shared.engine), first_strip_(shared.seat.first_strip) {
     hold.wait();
-    Engine::read_held<held_panels>(queries_, shared.seat.address_in(hold));
+    held_.take(hold, shared.seat, parameters.output.scale_sign);
     options_.begin(parameters, entries, hold, shared.seat);
     hold.release();
-    if (const int sign = parameters_.output.scale_sign; sign <= 0) {
-#pragma unroll
-      for (int pair = 0; pair < strips * 4 * shape.head_steps(); ++pair) {
-        Pair& queries = queries_[pair % strips][pair / strips];
-        queries = sign == 0 ? Pair{} : negated(queries);
-      }
-    }
   }
 
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool first) {
@@ -38,7 +32,7 @@ class AttentionJob {
     use.wait();
     const StepOptions options(parameters_, options_, use);
     if (options.all_padding()) return use.release(), entries.fetch();
-    engine_.start_scoring<key_panels>(scores, queries_, use.slot, ~0U);
+    engine_.start_scoring<key_panels>(scores, held_.keys, use.slot, ~0U);
     StepWeights trial[strips];
     if constexpr (early_references) keep_references(trial);
     Engine::finish(scores);
@@ -52,13 +46,13 @@ class AttentionJob {
     // The weights take the scores' registers. A warp that needs the scores again is alone, which rules out `wgmma`.
     if constexpr (straight) {
       if (__builtin_expect(weigh(false), false)) {
-        engine_.score_alone(scores, queries_, use.slot);
+        engine_.score_alone(scores, held_.keys, use.slot);
         weigh(true);
       }
     } else {
 #pragma unroll 1
       for (bool again = false; __builtin_expect(weigh(again), false); again = true)
-        engine_.score_alone(scores, queries_, use.slot);
+        engine_.score_alone(scores, held_.keys, use.slot);
     }
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) trial[strip].add_to(softmax_[strip]);
@@ -94,9 +88,6 @@ class AttentionJob {
     for (int strip = 0; strip < strips; ++strip)
       trial[strip].keep_references(softmax_[strip], parameters_.output.scale_log2);
   }
-
-  static __forceinline__ u32 negated(u32 pair) { return pair ^ 0x80008000; }
-  static __forceinline__ float2 negated(float2 pair) { return {-pair.x, -pair.y}; }
 
   /// Applies the options, and sets the scores of dead pairs to minus infinity.
   __forceinline__ void adjust(Scores (&scores)[strips], const StepMask& tokens, const StepOptions& options) const {
@@ -170,7 +161,7 @@ class AttentionJob {
   const Engine& engine_;
   u32 first_strip_;
   JobOptions options_;
-  Held<held_panels> queries_;
+  HeldRows<shape.parks()> held_;
   Outputs outputs_[strips] = {};
   RunningSoftmax softmax_[strips];
 };

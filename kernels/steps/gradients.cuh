@@ -6,7 +6,7 @@
 //   keys     K, V    Q, dO    dK = changes times Q, dV = weights times dO
 #pragma once
 
-#include "kernels/steps/held_pair.cuh"
+#include "kernels/steps/held_rows.cuh"
 #include "kernels/steps/options.cuh"
 #include "kernels/steps/peaks.cuh"
 #include "kernels/steps/token_mask.cuh"
@@ -279,7 +279,7 @@ class GradientJob {
   u32 first_strip_;
   u32 first_element_ = 0;
   JobOptions options_;
-  HeldPair<shape.parks()> held_;
+  HeldRows<shape.parks()> held_;
   KeyOutputs key_sums_[strips] = {};
   Outputs value_sums_[strips] = {};
   QuerySums queries_[2 * strips];
