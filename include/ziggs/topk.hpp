@@ -39,6 +39,10 @@ struct TopkArguments {
   std::variant<const int32_t*, const int64_t*> lengths;
   void* values = nullptr;                    ///< Contiguous [rows, k], with the scores' own bits. It may be null.
   std::variant<int32_t*, int64_t*> indices;  ///< Contiguous [rows, k]
+  /// Makes the result approximate. The search finds the powers of two that the k-th score lies between, halves that
+  /// range only so many times, and lets the scores left in it tie. In int8 the range is all 256 values. Rows of over
+  /// 16,384 columns stay exact.
+  std::optional<int64_t> steps;
 };
 
 /// The k highest scores of each row, in host memory. Throws InputError for a bad argument, but never for what it holds.

@@ -1,5 +1,6 @@
 // Top-k of a row that a group of threads holds in registers. It searches for a bound that exactly k scores reach,
 // or else for the k-th score. Each step compares floats as they are, two at a time in 16 bits, and counts.
+// A search that stops early lets the scores that it has not told apart tie.
 #pragma once
 
 #include "kernels/select/groups.cuh"
@@ -15,7 +16,7 @@ struct Chosen {
 
 /// A group that has its answer goes on for the sake of the others in its warp, and its steps then change nothing.
 template <int count, class Group>
-__forceinline__ Chosen choose(const Run<count>& run, Group& group, u32 k) {
+__forceinline__ Chosen choose(const Run<count>& run, Group& group, u32 k, u32 ignored_bits) {
   const u32 highest = group.highest(run.highest_key());
 
   // First the octave. Ever longer steps down from the top find it sooner than halving all the octaves would.
@@ -32,18 +33,30 @@ __forceinline__ Chosen choose(const Run<count>& run, Group& group, u32 k) {
   const u32 unit = infinite ? 0 : low < Keys::zero / Keys::octave ? -whole_word(1) : whole_word(1);
   u32 bound = bound_of(low * Keys::octave);
   bool exact = false;
-#pragma unroll(word_scores == 2 && count <= 16 ? 10 : 1)
-  for (u32 step = Keys::octave / 2; step != 0; step /= 2) {
+  const auto is_found_at = [&](u32 step) {
     const u32 pivot = bound + step * unit;
     const u32 reached = run.count_from(pivot, group);
     if (reached >= k) bound = pivot;
     exact |= reached == k;
-    if (!group.any(!exact)) break;
+    return !group.any(!exact);
+  };
+  constexpr u32 first_step = int8_scores ? 128 : Keys::octave / 2;
+  const u32 last_step = 1U << ignored_bits;
+  if (word_scores == 2 && count <= 16 && ignored_bits == 0) {
+#pragma unroll
+    for (u32 step = first_step; step != 0; step /= 2) {
+      if (is_found_at(step)) break;
+    }
+  } else {
+#pragma unroll 1
+    for (u32 step = first_step; step >= last_step; step /= 2) {
+      if (is_found_at(step)) break;
+    }
   }
 
   const u32 from_bound = run.mask_from(bound);
   if (!group.any(!exact)) return {from_bound, 0};
-  const u32 above = run.mask_from(bound + unit);
+  const u32 above = run.mask_from(bound + last_step * unit);
   if (group.any(infinite)) [[unlikely]] {
     const u32 nans = run.mask_of_nans();
     const bool only_nans = group.sum(static_cast<u32>(__popc(nans))) >= k;
@@ -84,7 +97,8 @@ __forceinline__ void topk_of_held_row(const TopkParameters& parameters, u32 task
   const u32 first_run = group.thread() / Group::lanes * Group::lanes;
   stage.from_run(first_run).template fill<Group::lanes>(slice.row, first_run * count);
   stage.wait();
-  list_chosen(list, choose(Run<count>(stage.from_run(group.thread())), group, k), group, group.thread() * count, k);
+  const Chosen chosen = choose(Run<count>(stage.from_run(group.thread())), group, k, parameters.ignored_bits);
+  list_chosen(list, chosen, group, group.thread() * count, k);
 
   const auto index_of = [&](u32 column) { return column < slice.row.length ? slice.index_of(column) : -1; };
   if (parameters.sorts) {

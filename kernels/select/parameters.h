@@ -33,6 +33,7 @@ struct TopkParameters {
   u32 rows;
   u32 columns;
   u32 k;
+  u32 ignored_bits;  // The lowest of a key, at which the search of a held row stops.
   Integers lengths;
   /// Each slice of a row gives k results of its own.
   u32 slices;

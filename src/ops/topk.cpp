@@ -21,6 +21,7 @@ constexpr std::array<LaneShape, 7> lane_shapes{{{8, 8}, {8, 16}, {16, 16}, {32, 
 constexpr std::array<u32, 2> block_counts{16, 32};
 /// Longer rows are streamed.
 constexpr u32 most_held_columns = block_counts.back() * most_row_threads;
+static_assert(most_approximate_columns <= most_held_columns);
 constexpr int64_t most_columns = int64_t{1} << 30;
 /// A slice that a thread block holds at the least cost.
 constexpr int64_t held_slice_columns = 4096;
@@ -46,6 +47,7 @@ TopkParameters parameters_of(const TopkArguments& arguments) {
                             .rows = static_cast<u32>(arguments.scores.rows()),
                             .columns = static_cast<u32>(shape[3]),
                             .k = static_cast<u32>(arguments.k),
+                            .ignored_bits = static_cast<u32>(ignored_bits(arguments)),
                             .lengths = integers_of(arguments.lengths),
                             .slices = 1};
   // Rows that are evenly spaced spare the kernels their divisions.

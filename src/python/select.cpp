@@ -25,7 +25,7 @@ ScoreType score_type(DLDataType dtype) {
   refuse("scores is ", dtype_name(dtype), ", but it must be bfloat16, float16, float32 or int8.");
 }
 
-void topk(View scores, int64_t k, MaybeView lengths, bool sorted, View values, View indices) {
+void topk(View scores, int64_t k, MaybeView lengths, bool sorted, MaybeCount steps, View values, View indices) {
   const Call call("scores", scores);
   if (scores.ndim() != 4) refuse("scores has ", scores.ndim(), " axes, but it must have 4.");
   ScoreRows rows{static_cast<char*>(scores.data_ptr()) + scores.byte_offset(), score_type(scores.dtype())};
@@ -33,6 +33,7 @@ void topk(View scores, int64_t k, MaybeView lengths, bool sorted, View values, V
   std::ranges::copy(scores.strides(), rows.strides.begin());
   TopkArguments arguments{rows, k, sorted, call.array<int64_t>("lengths", lengths, {rows.rows()}),
                           call.data("values", values, scores.dtype(), {rows.rows(), k})};
+  arguments.steps = steps;
   if (indices.dtype() == dtype_of<int32_t>) {
     arguments.indices = call.array<int32_t>("indices", indices, {rows.rows(), k});
   } else {

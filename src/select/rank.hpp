@@ -10,12 +10,14 @@ namespace ziggs {
 /// A score as an integer that compares as top-k ranks it.
 using Rank = int32_t;
 
+inline constexpr Rank nan_rank = INT32_MAX;
+
 /// The rank of a float of any width, from its bits and those of its type's infinity.
 template <class Bits>
 constexpr Rank float_rank(Bits bits, Bits infinity) {
   constexpr Bits sign = Bits{1} << (8 * sizeof(Bits) - 1);
   const auto magnitude = static_cast<Rank>(bits & (sign - 1));
-  if (magnitude > static_cast<Rank>(infinity)) return INT32_MAX;
+  if (magnitude > static_cast<Rank>(infinity)) return nan_rank;
   return (bits & sign) != 0 ? -magnitude : magnitude;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "cpu/arguments.hpp"
 #include "select/rank.hpp"
@@ -22,7 +23,7 @@ struct FloatFormat {
 struct Int8Format {
   using Bits = int8_t;
   static constexpr Bits lowest = INT8_MIN;
-  static Rank rank(Bits bits) { return bits; }
+  static Rank rank(Bits bits) { return bits - lowest; }
 };
 
 void check_aligned(const char* name, const void* data, size_t bytes) {
@@ -50,8 +51,14 @@ void topk_row(const TopkArguments& arguments, int64_t row) {
   };
 
   std::vector<Rank> ranks(row_length(arguments, row));
-  for (int64_t column = 0; column < std::ssize(ranks); ++column) ranks[column] = Format::rank(read(column));
-  std::vector<int64_t> best = best_indices(ranks, arguments.k, arguments.sorted);
+  const int ignored = ignored_bits(arguments);
+  for (int64_t column = 0; column < std::ssize(ranks); ++column) {
+    const Rank rank = Format::rank(read(column));
+    ranks[column] = rank == nan_rank ? rank : rank >> ignored;
+  }
+  std::vector<int64_t> best = best_indices(ranks, arguments.k, false);
+  if (arguments.sorted)
+    std::ranges::stable_sort(best, std::greater(), [&](int64_t at) { return Format::rank(read(at)); });
   best.resize(arguments.k, -1);
 
   std::visit([&](auto* indices) { std::ranges::copy(best, indices + row * arguments.k); }, arguments.indices);
@@ -70,12 +77,23 @@ void topk_rows(const TopkArguments& arguments) {
 
 }  // namespace
 
+int ignored_bits(const TopkArguments& arguments) {
+  if (!arguments.steps || arguments.scores.columns() > most_approximate_columns) return 0;
+  const ScoreType dtype = arguments.scores.dtype;
+  const int fraction_bits = dtype == ScoreType::fp32   ? 23
+                            : dtype == ScoreType::fp16 ? 10
+                            : dtype == ScoreType::bf16 ? 7
+                                                       : 8;
+  return static_cast<int>(std::max<int64_t>(fraction_bits - *arguments.steps, 0));
+}
+
 void check_topk(const TopkArguments& arguments) {
   const ScoreRows& scores = arguments.scores;
   if (std::ranges::min(scores.shape) < 0) refuse("scores has the shape ", show(scores.shape), ", which is negative.");
   if (arguments.k < 0 || arguments.k > scores.columns()) {
     refuse("k is ", arguments.k, ", but it must be from 0 to the ", scores.columns(), " columns of scores.");
   }
+  if (arguments.steps.value_or(0) < 0) refuse("steps is ", *arguments.steps, ", but it must be at least 0.");
   if (std::holds_alternative<int32_t*>(arguments.indices) && scores.columns() > INT32_MAX) {
     refuse("scores has ", scores.columns(), " columns, but 32-bit indices serve ", INT32_MAX, ". Use 64-bit ones.");
   }

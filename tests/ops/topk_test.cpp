@@ -43,6 +43,7 @@ struct TopkCase {
   Axes strides{shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3], 1};
   int64_t origin = 0;
   std::vector<int32_t> lengths;
+  std::optional<int64_t> steps;
 };
 
 void check_against_cpu(ScoreType dtype, const TopkCase& given, const Kind& kind) {
@@ -67,6 +68,7 @@ void check_against_cpu(ScoreType dtype, const TopkCase& given, const Kind& kind)
     arguments.lengths = given.lengths.empty() ? nullptr : given.lengths.data();
     arguments.values = values.data();
     arguments.indices = indices.data();
+    arguments.steps = given.steps;
     topk_on_cpu(arguments);
 
     const DeviceBuffer device_values(device, values.size());
@@ -85,7 +87,7 @@ void check_against_cpu(ScoreType dtype, const TopkCase& given, const Kind& kind)
       device_indices.download(std::as_writable_bytes(std::span(found_indices)));
       device_values.download(std::as_writable_bytes(std::span(found_values)));
       const auto [found, wanted] = std::ranges::mismatch(found_indices, indices);
-      CAPTURE(dtype, given.shape, given.k, sorted, target.name);
+      CAPTURE(dtype, given.shape, given.k, given.steps.value_or(-1), sorted, target.name);
       if (found != found_indices.end()) {
         FAIL("result " << found - found_indices.begin() << " has the index " << *found << " for " << *wanted);
       }
@@ -140,6 +142,13 @@ TEST_CASE("top-k equals the CPU's on many rows, and on over a million columns") 
   for (const ScoreType dtype : {ScoreType::fp32, ScoreType::bf16}) {
     check_against_cpu(dtype, {{1, 1, rows, columns}, k}, kinds(dtype).at("near 1"));
   }
+}
+
+TEST_CASE("top-k equals the CPU's when it stops early") {
+  const auto [columns, k, steps] = GENERATE(table<int, int, int>(
+      {{60, 7, 0}, {128, 100, 1}, {256, 32, 3}, {768, 128, 6}, {4096, 20, 2}, {16384, 9000, 9}, {20'000, 50, 0}}));
+  check_every_kind(
+      {.shape{1, 1, 5, columns}, .k = k, .lengths{columns, columns, k / 2, columns - 3, k}, .steps = steps});
 }
 
 TEST_CASE("top-k takes any strides and a length for each row on the GPU") {

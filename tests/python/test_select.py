@@ -21,6 +21,29 @@ def test_topk_has_the_values_of_torch_and_the_indices_of_a_stable_sort(device, d
     torch.testing.assert_close(unsorted, indices.sort().values.int())
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.int8])
+@pytest.mark.parametrize("steps", [0, 3, 6, 23])
+def test_topk_that_stops_early_lets_the_scores_of_a_bin_tie(device, dtype, steps):
+    scores = (torch.randn(40, 300) * 30).clamp(-128, 127).to(dtype)
+    if dtype.is_floating_point:
+        scores[0, :50], scores[0, 100:110], scores[1] = torch.inf, torch.nan, -scores[1].abs()
+    exact = scores.double()
+    width = (256 if dtype == torch.int8 else 2 ** (exact.frexp().exponent - 1.0)) / 2**steps
+    bins = exact.add(128 * (dtype == torch.int8)).div(width).floor() * width
+    bins = torch.where(exact.isfinite(), bins, exact)
+    for k in 20, 250:
+        wanted = bins.sort(descending=True, stable=True).indices[:, :k].sort().values
+        assert torch.equal(ziggs.topk(scores.to(device), k, sorted=False, steps=steps).indices.cpu(), wanted)
+        order = exact.gather(1, wanted).sort(descending=True, stable=True).indices
+        assert torch.equal(ziggs.topk(scores.to(device), k, steps=steps).indices.cpu(), wanted.gather(1, order))
+
+
+def test_topk_of_long_rows_never_stops_early(device):
+    scores = torch.rand(2, 16385, device=device) + 1
+    assert torch.equal(ziggs.topk(scores, 9, steps=0).values, scores.topk(9).values)
+    assert ziggs.topk(scores[:, 1:], 9, sorted=False, steps=0).indices.tolist() == [list(range(9))] * 2
+
+
 def test_topk_fills_short_rows_and_gives_the_filling_no_gradient(device):
     scores = torch.tensor([1.0, 3, 2, 9], device=device).repeat(2, 2, 1).requires_grad_()
     values, indices = ziggs.topk(scores, 2, lengths=[[3], [1]])
@@ -81,7 +104,7 @@ def test_the_audit_describes_attention_under_the_compiled_selection(queries, opt
 
 def test_topk_and_selection_trace_as_one_graph():
     def choose(q, k):
-        return *ziggs.topk(q, 3), ziggs.select_blocks(q, k, block=16, top_k=3, causal=True)
+        return *ziggs.topk(q, 3), *ziggs.topk(q, 3, steps=1), ziggs.select_blocks(q, k, block=16, top_k=3, causal=True)
 
     q, k, _ = inputs(requires_grad=True)
     torch.testing.assert_close(torch.compile(choose, fullgraph=True, backend="aot_eager")(q, k), choose(q, k))
@@ -91,6 +114,7 @@ def test_topk_and_selection_trace_as_one_graph():
     ("message", "call"),
     [
         (r"k is 17, .* \[2, 4, 70, 16\]", lambda q, k: ziggs.topk(q, 17)),
+        ("steps is -2", lambda q, k: ziggs.topk(q, 1, steps=-2)),
         ("scores is float64", lambda q, k: ziggs.topk(q.double(), 1)),
         ("index_dtype is torch.int16", lambda q, k: ziggs.topk(q, 1, index_dtype=torch.int16)),
         (r"lengths has the shape \[70\], .* \[2, 4, 70\]", lambda q, k: ziggs.topk(q, 1, lengths=[1] * 70)),

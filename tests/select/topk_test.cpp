@@ -142,6 +142,7 @@ TEST_CASE("bad arguments to top-k are refused by name") {
     CHECK_THROWS_WITH(topk_on_cpu(arguments), Contains(message));
   };
   refuses("k is 9, but it must be from 0 to the 8 columns", [](auto& given) { given.k = 9; });
+  refuses("steps is -1", [](auto& given) { given.steps = -1; });
   refuses("k is -1", [](auto& given) { given.k = -1; });
   refuses("scores has the shape [1, 1, -1, 8]", [](auto& given) { given.scores.shape[2] = -1; });
   refuses("Use 64-bit ones", [](auto& given) { given.scores.shape[3] = int64_t{1} << 31; });

@@ -18,25 +18,26 @@ class TopK(NamedTuple):
 
 
 def _allocate_topk(
-    scores: Tensor, k: int, lengths: Tensor | None, sorted: bool, index_dtype: torch.dtype
+    scores: Tensor, k: int, lengths: Tensor | None, sorted: bool, index_dtype: torch.dtype, steps: int | None = None
 ) -> tuple[Tensor, Tensor]:
     shape = *scores.shape[:-1], k
     return scores.new_empty(shape), scores.new_empty(shape, dtype=index_dtype)
 
 
 def _run_topk(
-    scores: Tensor, k: int, lengths: Tensor | None, sorted: bool, index_dtype: torch.dtype
+    scores: Tensor, k: int, lengths: Tensor | None, sorted: bool, index_dtype: torch.dtype, steps: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    values, indices = _allocate_topk(scores, k, lengths, sorted, index_dtype)
+    values, indices = _allocate_topk(scores, k, lengths, sorted, index_dtype, steps)
     rows = scores.shape[:-1].numel()
     lengths = None if lengths is None else lengths.long().contiguous().view(rows)
     four_axes = scores[None, None, None].flatten(0, -4)
-    native.topk(four_axes, k, lengths, sorted, values.view(rows, k), indices.view(rows, k))
+    native.topk(four_axes, k, lengths, sorted, steps, values.view(rows, k), indices.view(rows, k))
     return values, indices
 
 
 _topk = define(
-    "topk(Tensor scores, SymInt k, Tensor? lengths, bool sorted, ScalarType index_dtype) -> (Tensor, Tensor)",
+    "topk(Tensor scores, SymInt k, Tensor? lengths, bool sorted, ScalarType index_dtype, SymInt? steps=None) "
+    "-> (Tensor, Tensor)",
     _allocate_topk,
     _run_topk,
 )
@@ -54,7 +55,7 @@ class _TopK(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, unused: Tensor) -> tuple[Tensor | None, ...]:
         # A spare first column takes the gradients of the filling, whose index is -1.
         spread = grad.new_zeros(*grad.shape[:-1], ctx.columns + 1).scatter(-1, ctx.saved_tensors[0].long() + 1, grad)
-        return spread[..., 1:], *(None,) * 4
+        return spread[..., 1:], *(None,) * 5
 
 
 def _row_lengths(lengths: Tensor | Sequence[int], scores: Tensor) -> Tensor:
@@ -76,20 +77,26 @@ def topk(
     lengths: Tensor | Sequence[int] | None = None,
     sorted: bool = True,
     index_dtype: torch.dtype = torch.int64,
+    steps: int | None = None,
 ) -> TopK:
     """The k highest scores along the last axis: best first if `sorted`, and otherwise in the order of their indices.
 
     NaN ranks highest, and the lowest index wins a tie. A row ends at its entry of `lengths`, and one that is shorter
     than k is filled up with the index -1 and the dtype's lowest value.
+
+    `steps` makes it approximate: the search halves the range between the two powers of two around the k-th score only
+    so many times, and the scores left in it tie. Rows of over 16,384 columns stay exact.
     """
     if scores.dim() == 0 or not 0 <= k <= scores.size(-1):
         raise InputError(f"k is {k}, but it must be from 0 to the last axis of scores, which is {list(scores.shape)}.")
     if index_dtype not in (torch.int32, torch.int64):
         raise InputError(f"index_dtype is {index_dtype}, but it must be torch.int32 or torch.int64.")
+    if isinstance(steps, bool | float):
+        raise TypeError(f"steps is {steps}, but it must be an integer or None.")
     lengths = None if lengths is None else _row_lengths(lengths, scores)
     if is_plain(scores, lengths) and type(k) is int and not needs_grad(scores):
-        return TopK(*_run_topk(scores.detach(), k, lengths, bool(sorted), index_dtype))
-    return TopK(*_TopK.apply(scores, k, lengths, sorted, index_dtype))
+        return TopK(*_run_topk(scores.detach(), k, lengths, bool(sorted), index_dtype, steps))
+    return TopK(*_TopK.apply(scores, k, lengths, sorted, index_dtype, steps))
 
 
 class SelectionOptions(TypedDict, total=False):
