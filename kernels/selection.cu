@@ -2,6 +2,7 @@
 #include "kernels/select/choice.cuh"
 #include "kernels/select/scoring.cuh"
 #include "kernels/select/summaries.cuh"
+#include "kernels/steps/copy.cuh"
 
 namespace ziggs {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "ziggs/select.hpp"
 #include "ziggs/tensor.hpp"
@@ -42,5 +43,11 @@ struct Audit {
 /// Selects blocks for tensors in host memory, and compares attention over them with dense attention, both in float64.
 /// Its time grows with queries times keys, but its own memory only with their sum.
 Audit audit_on_cpu(const AuditArguments& arguments, const SelectionOptions& options);
+
+/// The same for tensors and outputs on a GPU, which is the calling thread's current one if `device` is unset. The block
+/// is a multiple of 16. Both attentions are the GPU's own, so the masses have the precision of fp32, and the outputs
+/// are compared after rounding to their dtype. It may compile, allocates on both sides, and waits for the device.
+Audit audit_on_gpu(const AuditArguments& arguments, const SelectionOptions& options, Stream stream,
+                   std::optional<int> device = std::nullopt);
 
 }  // namespace ziggs

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "cpu/arguments.hpp"
 #include "python/kept_plans.hpp"
 #include "ziggs/audit.hpp"
 #include "ziggs/topk.hpp"
@@ -69,11 +68,12 @@ void select_blocks(View q, View k, const Options& options, View kept) {
 auto audit(View q, View k, View v, const Options& options, MaybeView dropped, View mass) {
   const Axes shape = blocks_shape(q, k, options);
   const Call call("q", q);
-  if (call.device() != cpu_device) refuse_gpu("the audit");
-  const Audit found = audit_on_cpu(
-      {call.tensor("q", q), call.tensor("k", k), call.tensor("v", v), blocks_data(call, "dropped", dropped, shape),
-       call.array<float>("mass", mass, {shape[0], shape[1], q.size(2)})},
-      options_of(options));
+  const AuditArguments arguments{call.tensor("q", q), call.tensor("k", k), call.tensor("v", v),
+                                 blocks_data(call, "dropped", dropped, shape),
+                                 call.array<float>("mass", mass, {shape[0], shape[1], q.size(2)})};
+  const Audit found = call.device() == cpu_device
+                          ? audit_on_cpu(arguments, options_of(options))
+                          : audit_on_gpu(arguments, options_of(options), call.stream(), call.device());
   return std::tuple(found.visible_blocks, found.kept_blocks, found.mean_mass, found.worst_mass, found.worst_query,
                     found.max_error, found.relative_error, std::array{found.bf16.same_rows, found.bf16.overlap},
                     std::array{found.int8.same_rows, found.int8.overlap});

@@ -1,10 +1,9 @@
-#include "ziggs/audit.hpp"
+#include "select/audit.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include "cpu/arguments.hpp"
-#include "select/compare.hpp"
 #include "select/selector.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
@@ -105,33 +104,43 @@ void write_head(const AuditArguments& arguments, const SelectionGrid& grid, cons
 
 }  // namespace
 
-Audit audit_on_cpu(const AuditArguments& arguments, const SelectionOptions& options) {
+SelectionGrid audit_grid(const AuditArguments& arguments, const SelectionOptions& options) {
   const ConstTensor& q = arguments.q;
   const ConstTensor& k = arguments.k;
   const ConstTensor& v = arguments.v;
-  const SelectionGrid grid(q.shape, k.shape, options);
+  SelectionGrid grid(q.shape, k.shape, options);
   if (v.shape != Axes{k.shape[0], k.shape[1], k.shape[2], v.shape[3]} || v.shape[3] < 1) {
     refuse("v has the shape ", show(v.shape), " and k has ", show(k.shape),
            ", but they may differ only in the last axis, which may not be empty.");
   }
   check_tensor("v", v, v.shape, q.dtype);
+  return grid;
+}
 
-  const BlockSelector selector(grid, q, k);
-  const BlockSelector bf16(grid, q, k, ScorePrecision::bf16);
-  const BlockSelector int8(grid, q, k, ScorePrecision::int8);
+Audit sum_up_audit(const AuditArguments& arguments, const SelectionGrid& grid, const RowFindings& findings) {
+  const BlockSelector bf16(grid, arguments.q, arguments.k, ScorePrecision::bf16);
+  const BlockSelector int8(grid, arguments.q, arguments.k, ScorePrecision::int8);
   std::vector<RowAudit> rows(grid.rows());
   parallel_for(rows.size(), [&](int64_t number) {
     const BlockRow row = grid.row(number);
-    const std::vector<bool> kept = selector.choose(row);
+    const std::vector<bool> kept = findings.kept(row);
     rows[number] = {.kept_blocks = std::ranges::count(kept, true),
                     .bf16 = agreement(grid, row, kept, bf16.choose(row)),
                     .int8 = agreement(grid, row, kept, int8.choose(row))};
     for (int64_t head = row.first_head; head < row.first_head + grid.sharing_heads(); ++head) {
-      rows[number].heads.push_back(compare_with_dense(arguments, grid, row, head, kept));
+      rows[number].heads.push_back(findings.queries(row, head, kept));
       write_head(arguments, grid, row, head, kept, rows[number].heads.back());
     }
   });
   return sum_rows(grid, rows);
+}
+
+Audit audit_on_cpu(const AuditArguments& arguments, const SelectionOptions& options) {
+  const SelectionGrid grid = audit_grid(arguments, options);
+  const BlockSelector selector(grid, arguments.q, arguments.k);
+  return sum_up_audit(arguments, grid,
+                      {[&](const BlockRow& row) { return selector.choose(row); },
+                       [&](const auto&... row) { return compare_with_dense(arguments, grid, row...); }});
 }
 
 }  // namespace ziggs

@@ -48,6 +48,11 @@ struct PartialAttention {
   }
 };
 
+QueryComparison compare(int64_t query, double mass, const Eigen::RowVectorXd& sparse, const Eigen::RowVectorXd& dense) {
+  const Eigen::RowVectorXd error = (sparse - dense).cwiseAbs();
+  return {query, mass, error.maxCoeff<Eigen::PropagateNaN>(), error.squaredNorm(), dense.squaredNorm()};
+}
+
 // The two have maxima of their own, since the kept weights may all underflow beside a dropped one.
 QueryComparison compare(int64_t query, PartialAttention kept, PartialAttention dropped) {
   Eigen::RowVectorXd sparse = kept.sum;
@@ -55,9 +60,7 @@ QueryComparison compare(int64_t query, PartialAttention kept, PartialAttention d
   kept.raise_to(dropped.highest);
   dropped.raise_to(kept.highest);
   const double weight = kept.weight + dropped.weight;
-  const Eigen::RowVectorXd dense = (kept.sum + dropped.sum) / weight;
-  const Eigen::RowVectorXd error = (sparse - dense).cwiseAbs();
-  return {query, kept.weight / weight, error.maxCoeff<Eigen::PropagateNaN>(), error.squaredNorm(), dense.squaredNorm()};
+  return compare(query, kept.weight / weight, sparse, (kept.sum + dropped.sum) / weight);
 }
 
 }  // namespace
@@ -87,6 +90,20 @@ std::vector<QueryComparison> compare_with_dense(const AuditArguments& arguments,
     for (int64_t at = 0; at < count; ++at) {
       if (seen_keys(first + at, 0).end > 0) comparisons.push_back(compare(first + at, over_kept[at], over_dropped[at]));
     }
+  }
+  return comparisons;
+}
+
+std::vector<QueryComparison> compare_results(const AttentionResults& sparse, const AttentionResults& dense,
+                                             const SelectionGrid& grid, const BlockRow& row, int64_t head) {
+  const int64_t first = (row.item * dense.out.shape[1] + head) * dense.out.shape[2];
+  std::vector<QueryComparison> comparisons;
+  for (int64_t query = row.queries.begin; query < row.queries.end; ++query) {
+    if (grid.options().causal && grid.query_offset() + query < 0) continue;
+    const auto out = [&](const AttentionResults& of) { return read_rows(of.out, row.item, head, {query, query + 1}); };
+    const double log_mass = double{sparse.log_sum_exp[first + query]} - dense.log_sum_exp[first + query];
+    // Rounding may put a mass above 1. A NaN passes.
+    comparisons.push_back(compare(query, std::exp(std::min(log_mass, 0.0)), out(sparse), out(dense)));
   }
   return comparisons;
 }

@@ -21,4 +21,14 @@ struct QueryComparison {
 std::vector<QueryComparison> compare_with_dense(const AuditArguments& arguments, const SelectionGrid& grid,
                                                 const BlockRow& row, int64_t head, const std::vector<bool>& kept);
 
+/// What a run of attention wrote, in host memory.
+struct AttentionResults {
+  ConstTensor out;
+  const float* log_sum_exp = nullptr;
+};
+
+/// The same from finished runs, over the kept blocks and over all.
+std::vector<QueryComparison> compare_results(const AttentionResults& sparse, const AttentionResults& dense,
+                                             const SelectionGrid& grid, const BlockRow& row, int64_t head);
+
 }  // namespace ziggs

@@ -171,6 +171,38 @@ def test_the_gpu_selects_as_the_cpu_does(options):
 
 
 @needs_gpu
-def test_the_audit_refuses_cuda_tensors():
-    with pytest.raises(ziggs.Error, match="no GPU kernel"):
-        ziggs.audit(*inputs(device="cuda"), top_k=2)
+@pytest.mark.parametrize(
+    ("dtype", "queries", "options"),
+    [
+        (torch.bfloat16, 700, {"block": 64, "top_k": 4, "causal": True}),
+        (torch.float32, 90, {"block": 16, "mass": 0.6, "share_heads": True, "local_blocks": 0, "scale": 0.3}),
+        (torch.float32, 750, {"block": 16, "top_k": 5, "causal": True, "query_offset": -50, "score": "min_max"}),
+    ],
+)
+def test_the_gpu_audits_as_the_cpu_does(dtype, queries, options):
+    q, k, v = inputs(queries=queries, keys=700, dim=64, dtype=dtype)
+    k = k.mT.contiguous().mT
+    wanted = ziggs.audit(q, k, v, **options)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = ziggs.audit(q.cuda(), k.cuda(), v.cuda(), **options)
+    assert torch.equal(found.dropped.cpu(), wanted.dropped)
+    for name in "visible_blocks", "kept_blocks", "bf16", "int8":
+        assert getattr(found, name) == getattr(wanted, name)
+    torch.testing.assert_close(found.mass.cpu(), wanted.mass, rtol=1e-4, atol=0)
+    assert (found.mean_mass, found.worst_mass) == pytest.approx((wanted.mean_mass, wanted.worst_mass), rel=1e-4)
+    assert found.mass[found.worst_query].item() == pytest.approx(found.worst_mass)
+    errors = pytest.approx((wanted.max_error, wanted.relative_error), rel=1e-4 if dtype == torch.float32 else 1e-2)
+    assert (found.max_error, found.relative_error) == errors
+
+
+@needs_gpu
+def test_the_audit_on_a_gpu_finds_no_cost_in_keeping_all_and_shows_nan():
+    q, k, v = inputs(queries=700, dim=64, dtype=torch.bfloat16, device="cuda")
+    audit = ziggs.audit(q, k, v, mass=1, with_dropped=False)
+    assert (audit.worst_mass, audit.max_error, audit.dropped) == (1, 0, None)
+    q[1, 2, 300] = torch.nan
+    audit = ziggs.audit(q, k, v, top_k=3)
+    assert audit.worst_query == (1, 2, 300)
+    assert np.isnan([audit.worst_mass, audit.max_error]).all()
+    with pytest.raises(ziggs.InputError, match="block is 24"):
+        ziggs.audit(q, k, v, block=24, top_k=3)

@@ -211,9 +211,10 @@ class Audit:
 
 
 def audit(q: Tensor, k: Tensor, v: Tensor, *, with_dropped: bool = True, **options: Unpack[SelectionOptions]) -> Audit:
-    """What `select_blocks` with these options costs against dense attention. It runs only on the CPU.
+    """What `select_blocks` with these options costs against dense attention.
 
-    Apart from `dropped`, which has a byte for each block, its memory grows linearly with the tokens.
+    The CPU attends in float64. A GPU uses its own kernels, in the tensors' dtype, and needs a block that is a multiple
+    of 16. The call waits for it.
     """
     q, k, v = (as_tensor(x).detach() for x in (q, k, v))
     ordered = _in_order(options)
