@@ -39,11 +39,11 @@ class EngineOn<Cores::tile> {
   static __forceinline__ void score_alone(Scores (&scores)[strips], const Left& held, u32 slot) {
     Warp().score_alone(scores, held, slot);
   }
-  static __forceinline__ void score_alone(Scores (&scores)[strips], Parked<held_panels> held, u32 slot) {
-    const u32 row = held.address + threadIdx.x / 32 % 4 * strip_bytes + down_first<held_panels>(ptx::lane());
-    Warp().score_by_steps<key_panels>(scores, slot, [&](Fragment<1>(&left)[strips], int step) {
-      ptx::load_matrices(left[0], matrix_address<held_panels>(row, 0, step));
-    });
+  template <Panels panels>
+  static __forceinline__ void score_alone(Scores (&scores)[strips], const Parked<panels>& held, u32 slot) {
+    const u32 row = held.address + threadIdx.x / 32 % 4 * strip_bytes + down_first<panels>(ptx::lane());
+    Warp().score_by_steps<key_panels>(
+        scores, slot, [&](auto& left, int step) { ptx::load_matrices(left[0], matrix_address<panels>(row, 0, step)); });
   }
 
   template <Panels panels, int count, class Left>
