@@ -31,6 +31,15 @@ __forceinline__ void topk_by_block(const TopkParameters& parameters) {
   hold_row<count>(parameters, blockIdx.x, BlockGroup(shared), 0, blockDim.x);
 }
 
+template <RowStream stream>
+__forceinline__ void topk_of_long_row(const TopkParameters& parameters) {
+  __shared__ Team::Shared shared;
+  static_assert(sizeof shared < team_bytes);
+  __builtin_assume(blockDim.x == stream.threads);
+  ptx::follow_prior_launch();
+  LongRow<stream>(parameters, shared, topk_memory).run();
+}
+
 #define ZIGGS_TOPK(name, Parameters, ...) \
   extern "C" __global__ __launch_bounds__(__VA_ARGS__) void name(const __grid_constant__ Parameters parameters)
 
@@ -45,11 +54,9 @@ ZIGGS_TOPK(topk_by_32_32, TopkParameters, short_row_threads) { topk_by_lanes<32,
 ZIGGS_TOPK(topk_by_block_16, TopkParameters, most_row_threads, 2) { topk_by_block<16>(parameters); }
 ZIGGS_TOPK(topk_by_block_32, TopkParameters, most_row_threads, 2) { topk_by_block<32>(parameters); }
 
-ZIGGS_TOPK(topk_of_long_rows, TopkParameters, most_row_threads, int8_scores ? 2 : 3) {
-  __shared__ Team::Shared shared;
-  static_assert(sizeof shared <= team_bytes);
-  ptx::follow_prior_launch();
-  LongRow(parameters, shared, topk_memory).run();
+ZIGGS_TOPK(topk_of_many_rows, TopkParameters, many_rows.threads, 4) { topk_of_long_row<many_rows>(parameters); }
+ZIGGS_TOPK(topk_of_few_rows, TopkParameters, few_rows(hopper).threads, 1) {
+  topk_of_long_row<few_rows(hopper)>(parameters);
 }
 
 ZIGGS_TOPK(topk_sort_runs, SortParameters, most_run_entries / thread_entries, 2) {

@@ -95,7 +95,9 @@ __forceinline__ void topk_of_held_row(const TopkParameters& parameters, u32 task
   const u32 k = parameters.k;
   const Slice slice(parameters, task, Group::whole_block);
   const u32 first_run = group.thread() / Group::lanes * Group::lanes;
-  stage.from_run(first_run).template fill<Group::lanes>(slice.row, first_run * count);
+  const bool aligned =
+      slice.row.stride == 1 && reinterpret_cast<u64>(slice.row.data) % (vector_scores * score_bytes) == 0;
+  stage.from_run(first_run).template fill<Group::lanes>(slice.row, first_run * count, aligned);
   stage.wait();
   const Chosen chosen = choose(Run<count>(stage.from_run(group.thread())), group, k, parameters.ignored_bits);
   list_chosen(list, chosen, group, group.thread() * count, k);

@@ -41,8 +41,8 @@ struct TopkParameters {
   const int* origins;  // If the scores are the results of slices, the index that each of them had. Otherwise null.
   u32 capacity;        // Of the list of candidates.
   u32 sample_rank;     // Of the sample that bounds the candidates of a whole slice.
-  u32 stages;
-  bool sorts;  // Whether a kernel that holds its row sorts the results, which it can with a lane for each.
+  u32 parts;           // The thread blocks of a cluster, which stream a slice together. A power of 2.
+  bool sorts;          // Whether a kernel that holds its row sorts the results, which it can with a lane for each.
   TopkResults out;
 };
 
@@ -50,7 +50,22 @@ constexpr int short_row_threads = 128;
 constexpr u32 most_row_threads = 512;
 
 constexpr u32 streamed_run_bytes = 64;
-constexpr u32 samples_per_thread = 4;
+
+/// How a kernel streams its rows.
+struct RowStream {
+  u32 threads;
+  u32 stages;
+  u32 most_parts;
+
+  constexpr u32 stages_bytes() const { return stages * threads * streamed_run_bytes; }
+};
+/// A thread block's fixed costs grow with its warps, and a second stage pays only where no other could use its memory.
+constexpr RowStream many_rows{256, 1, 1};
+constexpr RowStream few_rows(bool hopper) { return hopper ? RowStream{1024, 2, 4} : RowStream{512, 2, 1}; }
+
+constexpr u32 row_samples = 2048;
+/// Of the neighbouring scores that the first sample takes from each place.
+constexpr u32 sample_width_log2 = 2;
 /// So many more samples than its rank may reach the bound.
 constexpr u32 rank_slack(u32 rank) { return rank / 16 + 1; }
 /// Enough for the variables that a kernel has in shared memory.

@@ -27,12 +27,11 @@ struct Stage {
   __forceinline__ u32 bits(u32 index) const { return load(swizzle(address + index * element_bytes)); }
 
   /// So many lanes start to copy a run each, from the column `first` on, which may have wrapped below 0. What lies
-  /// outside the row becomes the lowest score.
+  /// outside the row becomes the lowest score. `aligned` says that the row is dense, and that a vector starts there.
   template <u32 lanes>
-  __forceinline__ void fill(const ScoreRow& row, u32 first) const {
+  __forceinline__ void fill(const ScoreRow& row, u32 first, bool aligned) const {
     const u32 lane = threadIdx.x % lanes;
     const char* from = row.data + static_cast<int>(first + lane * vector_scores) * i64{score_bytes};
-    const bool aligned = row.stride == 1 && reinterpret_cast<u64>(from) % (vector_scores * score_bytes) == 0;
     const auto inside = [&](u32 column, u32 scores) { return column < row.length && column + scores <= row.length; };
     const auto place = [&](u32 turn) {
       constexpr u32 period = 128 * swapped_vectors;

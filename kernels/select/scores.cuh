@@ -51,6 +51,15 @@ struct ScoreRow {
     if (parameters.lengths.data != nullptr) length = max(min(parameters.lengths.get(row), i64{length}), i64{0});
   }
 
+  /// What it has of so many columns from `first` on.
+  __forceinline__ ScoreRow part(u32 first, u32 columns) const {
+    ScoreRow result = *this;
+    const u32 skipped = min(first, length);
+    result.data += skipped * stride * score_bytes;
+    result.length = min(length - skipped, columns);
+    return result;
+  }
+
   __forceinline__ u32 bits(u32 column) const { return load_score(data, column * stride); }
   __forceinline__ u32 key(u32 column) const { return Keys::key(bits(column)); }
 };
@@ -67,15 +76,19 @@ struct Slice {
         task(number),
         first_column(may_be_part ? number % given.slices * given.slice_columns : 0),
         row(given, may_be_part ? number / given.slices : number) {
-    if (!may_be_part) return;
-    const u32 skipped = min(first_column, row.length);
-    row.data += skipped * row.stride * score_bytes;
-    row.length = min(row.length - skipped, given.slice_columns);
+    if (may_be_part) row = row.part(first_column, given.slice_columns);
   }
 
   __forceinline__ int index_of(u32 column) const {
     if (parameters.origins == nullptr) return static_cast<int>(first_column + column);
     return parameters.origins[u64{task} * parameters.columns + column];
+  }
+  /// Where its own results start.
+  __forceinline__ TopkResults results() const {
+    const auto& [values, indices] = parameters.out;
+    const u64 first = u64{task} * parameters.k;
+    return {values == nullptr ? nullptr : values + first * score_bytes,
+            {static_cast<int*>(indices.data) + (indices.wide ? 2 * first : first), indices.wide}};
   }
   __forceinline__ void store(u32 at, u32 bits, int index) const {
     store_result(parameters.out, u64{task} * parameters.k + at, bits, index);

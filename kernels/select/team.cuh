@@ -70,36 +70,52 @@ class Team : public BlockGroup {
   template <class Key, class Visit>
   __forceinline__ void for_each_taken(const Cut& cut, u32 count, Key key, Visit visit) {
     const u32 share = (count + blockDim.x - 1) / blockDim.x * 32;
-    const u32 begin = min(warp() * share, count);
+    const u32 begin = min(ptx::uniform(warp()) * share, count);
     const u32 end = min(begin + share, count);
-    uint2 own{};
-#pragma unroll 4
+    u32 above = 0;
+    u32 reached = 0;
+#pragma unroll 2
     for (u32 index = begin + lane(); index < end; index += 32) {
       const u32 found = key(index);
-      own.x += cut.above(found);
-      own.y += cut.within(found);
+      if (cut.above(found)) ++above;
+      if (found >= cut.low) ++reached;
     }
-    const Tally above = tally_warps(WarpGroup::sum(own.x));
-    const Tally within = tally_warps(WarpGroup::sum(own.y));
+    const u32 ties = WarpGroup::sum(reached - above);
+    const u32 above_before = tally_warps(WarpGroup::sum(above)).before;
+    const u32 ties_before = min(tally_warps(ties).before, cut.wanted);
 
-    const u32 lower_lanes = (1U << lane()) - 1;
-    u32 position = above.before + min(within.before, cut.wanted);
-    u32 ties = within.before;
+    // Ties are taken up to here. At most one warp has to look for the place.
+    const u32 wanted = cut.wanted - ties_before;
+    const u32 ties_end = wanted == 0 ? begin : wanted >= ties ? end : after_ties(cut, begin, end, key, wanted);
+    u32 position = above_before + ties_before;
 #pragma unroll 2
     for (u32 first = begin; first < end; first += 32) {
       const u32 index = first + lane();
       const u32 found = key(min(index, end - 1));
-      const bool tied = index < end && cut.within(found);
-      const u32 tied_lanes = __ballot_sync(ptx::all_lanes, tied);
-      const bool taken = tied ? ties + __popc(tied_lanes & lower_lanes) < cut.wanted : index < end && cut.above(found);
+      const bool taken = index < end && found >= (index < ties_end ? cut.low : cut.low + cut.span + 1);
       const u32 taken_lanes = __ballot_sync(ptx::all_lanes, taken);
-      if (taken) visit(position + __popc(taken_lanes & lower_lanes), index, found);
+      if (taken) visit(position + __popc(taken_lanes & lower_lanes()), index, found);
       position += __popc(taken_lanes);
-      ties += __popc(tied_lanes);
     }
   }
 
  private:
+  __forceinline__ static u32 lower_lanes() { return (1U << lane()) - 1; }
+
+  /// The index of a warp's next tie after the wanted ones. There must be one.
+  template <class Key>
+  __forceinline__ static u32 after_ties(const Cut& cut, u32 first, u32 end, Key key, u32 wanted) {
+#pragma unroll 1
+    for (;; first += 32) {
+      const bool tied = first + lane() < end && cut.within(key(first + lane()));
+      const u32 tied_lanes = __ballot_sync(ptx::all_lanes, tied);
+      if (__popc(tied_lanes) > wanted) {
+        return first + ptx::highest_bit(__ballot_sync(ptx::all_lanes, __popc(tied_lanes & lower_lanes()) <= wanted));
+      }
+      wanted -= __popc(tied_lanes);
+    }
+  }
+
   /// The first lane by which the counts add up to `wanted`, which loses the counts before it.
   template <int lanes>
   __forceinline__ static u32 find_lane(u32 count, u32& wanted) {

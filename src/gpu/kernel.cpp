@@ -38,9 +38,16 @@ Kernel::Kernel(const Device& device, const KernelVariant& variant, const char* n
 }
 
 void Kernel::launch_with(const Grid& grid, CUstream stream, void** arguments) const {
-  CUlaunchAttribute dependent{};
-  dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  dependent.value.programmaticStreamSerializationAllowed = 1;
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes.at(count).id = id;
+    return attributes.at(count++).value;
+  };
+  if (grid.dependent)
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+  if (grid.cluster_blocks > 1)
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
   const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.blocks),
                               .gridDimY = 1,
                               .gridDimZ = 1,
@@ -49,8 +56,8 @@ void Kernel::launch_with(const Grid& grid, CUstream stream, void** arguments) co
                               .blockDimZ = 1,
                               .sharedMemBytes = static_cast<unsigned>(grid.smem_bytes),
                               .hStream = stream,
-                              .attrs = &dependent,
-                              .numAttrs = grid.dependent ? 1U : 0U};
+                              .attrs = attributes.data(),
+                              .numAttrs = count};
   check_cuda(driver().cuLaunchKernelEx(&config, function_, arguments, nullptr), "launch a kernel");
 }
 

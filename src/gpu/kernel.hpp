@@ -14,6 +14,7 @@ struct Grid {
   int smem_bytes = 0;
   /// Lets the launch begin before the one ahead of it ends. The kernel must call `wait_for_prior_launch`.
   bool dependent = false;
+  int cluster_blocks = 1;  ///< For a kernel that does not fix its own. More than 1 needs sm_90.
 };
 
 /// A kernel that is loaded on a device. Each variant is compiled and loaded once, and stays for the life of the

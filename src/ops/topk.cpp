@@ -86,7 +86,8 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
     : device_(device),
       target_(target),
       variant_(topk_variant(dtype, target, device.target.arch)),
-      long_rows_(device, variant_, "topk_of_long_rows", target.smem_bytes - team_bytes),
+      many_rows_(device, variant_, "topk_of_many_rows", target.smem_bytes - team_bytes),
+      few_rows_(device, variant_, "topk_of_few_rows", target.smem_bytes - team_bytes),
       sort_runs_(device, variant_, "topk_sort_runs", sort_smem_bytes(most_run_entries / thread_entries)),
       merge_runs_(device, variant_, "topk_merge_runs") {
   const auto load = [&](const auto& threads, u32 count) {
@@ -100,7 +101,7 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
 int64_t GpuTopk::slices(const TopkArguments& arguments) const {
   const int64_t columns = arguments.scores.columns();
   const int64_t filling = target_.multiprocessors / arguments.scores.rows();
-  if (filling < 2 || columns <= most_held_columns) return 1;
+  if (filling < 2 * few_rows(variant_.hopper).most_parts || columns <= most_held_columns) return 1;
   const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
   if (const int64_t fine = ceil_div(columns, held_slice_columns); fine <= balanced) return fine;
   const int64_t coarse = std::min(balanced, filling);
@@ -166,26 +167,27 @@ void GpuTopk::hold_rows(TopkParameters parameters, bool dependent, Stream stream
 void GpuTopk::stream_rows(TopkParameters parameters, bool dependent, Stream stream) const {
   const int64_t tasks = int64_t{parameters.rows} * parameters.slices;
   const u32 length = parameters.slice_columns;
-  // A thread block's fixed costs grow with its warps.
-  const u32 threads = length < 32768 ? most_row_threads / 2 : most_row_threads;
-  const u32 stage_bytes = threads * streamed_run_bytes;
-  const u32 samples = samples_per_thread * threads;
 
   // Four standard deviations leave fewer than k candidates in about one row of 100,000. More than the room are as rare.
-  const double share = static_cast<double>(parameters.k) * samples / length;
+  const double share = static_cast<double>(parameters.k) * row_samples / length;
   const auto rank = static_cast<u32>(share + 4 * std::sqrt(share) + 4);
-  const double room = (rank + rank_slack(rank) + 5 * std::sqrt(rank)) * length / samples;
-  const u32 spare_bytes = target_.smem_bytes - team_bytes - stage_bytes;
-  parameters.capacity =
-      std::clamp<u32>(static_cast<u32>(std::min<double>(room, length)), samples, spare_bytes / candidate_bytes);
-  const bool list_fits = u64{rank} * length / samples <= parameters.capacity;
-  parameters.sample_rank = list_fits ? rank : samples;
-  const u32 list_bytes = parameters.capacity * candidate_bytes;
-  // A second stage pays only where no other thread block could use its memory.
-  parameters.stages = tasks <= target_.multiprocessors && list_bytes + stage_bytes <= spare_bytes ? 2 : 1;
-  long_rows_.launch(
-      {tasks, static_cast<int>(threads), static_cast<int>(parameters.stages * stage_bytes + list_bytes), dependent},
-      stream, parameters);
+  const double room = std::min<double>((rank + rank_slack(rank) + 5 * std::sqrt(rank)) * length / row_samples, length);
+  const auto most_candidates = [&](const RowStream& way) -> u32 {
+    return std::max<int>(target_.smem_bytes - team_bytes - static_cast<int>(way.stages_bytes()), 0) / candidate_bytes;
+  };
+  const bool few = tasks <= target_.multiprocessors &&
+                   std::max<double>(room, row_samples) <= most_candidates(few_rows(variant_.hopper));
+  const RowStream way = few ? few_rows(variant_.hopper) : many_rows;
+  parameters.parts = std::bit_floor(std::clamp<u32>(target_.multiprocessors / tasks, 1, way.most_parts));
+  parameters.capacity = std::clamp(static_cast<u32>(room), row_samples, most_candidates(way));
+  const bool list_fits = u64{rank} * length / row_samples <= parameters.capacity;
+  parameters.sample_rank = list_fits ? rank : row_samples;
+  const Grid grid{.blocks = tasks * parameters.parts,
+                  .threads = static_cast<int>(way.threads),
+                  .smem_bytes = static_cast<int>(way.stages_bytes() + parameters.capacity * candidate_bytes),
+                  .dependent = dependent,
+                  .cluster_blocks = static_cast<int>(parameters.parts)};
+  (few ? few_rows_ : many_rows_).launch(grid, stream, parameters);
 }
 
 void GpuTopk::sort(SortParameters parameters, const Scratch& scratch, Stream stream) const {

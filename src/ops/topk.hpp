@@ -35,7 +35,8 @@ class GpuTopk {
   KernelVariant variant_;
   std::vector<Kernel> by_lanes_;
   std::vector<Kernel> by_block_;
-  Kernel long_rows_;
+  Kernel many_rows_;
+  Kernel few_rows_;
   Kernel sort_runs_;
   Kernel merge_runs_;
 };

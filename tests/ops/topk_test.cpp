@@ -130,6 +130,7 @@ TEST_CASE("top-k equals the CPU's on long rows that cluster") {
                                                                  {1, 16384, 16000},
                                                                  {2, 9001, 9001},
                                                                  {2, 30'011, 2048},
+                                                                 {20, 17'001, 300},
                                                                  {1, 50'257, 3},
                                                                  {1, 70'000, 1000},
                                                                  {1, 120'001, 1100}}));
@@ -137,8 +138,12 @@ TEST_CASE("top-k equals the CPU's on long rows that cluster") {
 }
 
 TEST_CASE("top-k equals the CPU's on many rows, and on over a million columns") {
-  const auto [rows, columns, k] = GENERATE(table<int, int, int>(
-      {{600, 2048, 100}, {270, 20'000, 30}, {40, 6000, 10}, {1, (1 << 20) + 3, 50}, {1, (1 << 20) + 3, 70'000}}));
+  const auto [rows, columns, k] = GENERATE(table<int, int, int>({{600, 2048, 100},
+                                                                 {270, 20'000, 30},
+                                                                 {40, 6000, 10},
+                                                                 {50, 40'000, 700},
+                                                                 {1, (1 << 20) + 3, 50},
+                                                                 {1, (1 << 20) + 3, 70'000}}));
   for (const ScoreType dtype : {ScoreType::fp32, ScoreType::bf16}) {
     check_against_cpu(dtype, {{1, 1, rows, columns}, k}, kinds(dtype).at("near 1"));
   }
