@@ -69,11 +69,9 @@ MaskSource source_of(const DynamicMask& mask, int block, const Operands& operand
 }  // namespace
 
 std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block) {
-  std::vector<KernelConfig> kernels = default_configs(goal.operation, goal.problem, goal.target);
-  std::erase_if(kernels, [&](const KernelConfig& kernel) { return !can_plan(goal, kernel, block); });
-  if (kernels.empty()) {
-    refuse("no kernel for these dims has tiles that fit a block of ", block, ". Compile a schedule instead.");
-  }
+  std::vector<KernelConfig> kernels =
+      default_configs(goal.operation, goal.problem, goal.target,
+                      [&](const KernelConfig& kernel) { return can_plan(goal, kernel, block); });
   std::ranges::stable_sort(kernels, std::greater(), [](const KernelConfig& kernel) {
     return std::pair(kernel.width, kernel.rows * kernel.keys);
   });

@@ -187,12 +187,13 @@ int least_unit(Operation operation, const KernelConfig& config) {
   return operation == Operation::linear ? config.keys : piece_tokens;
 }
 
-std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target) {
+std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target,
+                                          const std::function<bool(const KernelConfig&)>& usable) {
   const auto largest_legal = [&](KernelConfig config) -> std::optional<KernelConfig> {
     for (int warps = config.consumers * config.warps; warps > 0; warps -= 4) {
       config.consumers = warps / config.warps;
       for (config.slots = max_slots; config.slots >= min_slots; --config.slots) {
-        if (!why_illegal(operation, config, problem, target)) return config;
+        if (!why_illegal(operation, config, problem, target) && (!usable || usable(config))) return config;
       }
     }
     return std::nullopt;

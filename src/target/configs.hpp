@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,8 +30,9 @@ std::optional<std::string> why_illegal(Operation operation, const KernelConfig& 
 int least_unit(Operation operation, const KernelConfig& config);
 
 /// The legal configurations that the compiler and the tuner choose among, each with as many slots as fit.
-/// Throws InputError if the shared-memory budget fits none.
-std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target);
+/// They all pass `usable`, if it is given. Throws InputError if the shared-memory budget fits none.
+std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target,
+                                          const std::function<bool(const KernelConfig&)>& usable = {});
 
 std::string name_of(Engine engine);
 

@@ -95,11 +95,12 @@ TEST_CASE("every problem has a kernel for dynamic masks") {
     for (int dim = 8; dim <= 256; dim += 8) {
       for (const DataType dtype : {DataType::bf16, DataType::fp32}) {
         for (const char* gpu : {"h100", "a100", "a10"}) {
-          const bool all = dim % 16 == 0;
-          const Problem problem{
-              .head_dim = dim, .value_dim = dim, .dtype = dtype, .features = {all, all, all, all, all}};
-          CAPTURE(operation, dim, dtype, gpu);
-          CHECK(dynamic_kernels({operation, problem, find_target(gpu)}, 16)[0].keys == 16);
+          for (const AttentionFeatures features :
+               {AttentionFeatures{}, {.alibi = true}, {.dropout = true}, {true, true, true, true, true}}) {
+            const Problem problem{.head_dim = dim, .value_dim = dim, .dtype = dtype, .features = features};
+            CAPTURE(operation, dim, dtype, gpu, features.alibi, features.dropout);
+            CHECK(dynamic_kernels({operation, problem, find_target(gpu)}, 16)[0].keys == 16);
+          }
         }
       }
     }
