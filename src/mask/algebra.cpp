@@ -126,6 +126,35 @@ Mask window_of(const Mask& mask, Interval queries, Interval keys) {
   return mask.permuted(listed(queries), listed(keys));
 }
 
+Mask place_masks(const MaskShape& shape, std::span<const Placement> placements) {
+  MaskBuilder builder(shape);
+  for (int64_t item = 0; item < shape.batch; ++item) {
+    const std::span own(placements.begin(),
+                        std::ranges::find_if(placements, [&](const Placement& each) { return each.item != item; }));
+    placements = placements.subspan(own.size());
+    for (int64_t head = 0; head < shape.heads; ++head) {
+      int64_t done = 0;
+      for (const Placement& placed : own) {
+        const MaskShape& part = placed.mask.shape();
+        if (placed.query < done || placed.query + part.queries > shape.queries || placed.key < 0 ||
+            placed.key + part.keys > shape.keys || (part.heads != 1 && part.heads != shape.heads)) {
+          refuse("the mask at query ", placed.query, " of item ", item, " does not fit its place.");
+        }
+        builder.add_rows({}, placed.query - done);
+        for (int64_t query = 0; query < part.queries; ++query) {
+          std::vector<Interval> keys = placed.mask.row(part.plane(0, head), query);
+          for (Interval& live : keys) live = {live.begin + placed.key, live.end + placed.key};
+          builder.add_rows(keys);
+        }
+        done = placed.query + part.queries;
+      }
+      builder.add_rows({}, shape.queries - done);
+    }
+  }
+  if (!placements.empty()) refuse("the masks to place are not in the order of their items.");
+  return std::move(builder).finish();
+}
+
 Mask select_heads(const Mask& mask, std::span<const int64_t> heads) {
   const MaskShape& shape = mask.shape();
   MaskBuilder builder({shape.batch, std::ssize(heads), shape.queries, shape.keys});

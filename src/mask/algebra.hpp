@@ -19,6 +19,18 @@ Mask share_heads(std::span<const Mask> parts, int64_t heads);
 /// Throws InputError unless the tokens lie within the mask.
 Mask window_of(const Mask& mask, Interval queries, Interval keys);
 
+/// A mask of one batch item, and where its first pair goes in a larger one.
+struct Placement {
+  Mask mask;
+  int64_t item = 0;
+  int64_t query = 0;
+  int64_t key = 0;
+};
+
+/// No other pair is live. Throws InputError unless the masks fit the shape, come in the order of their items and
+/// queries, and share no query.
+Mask place_masks(const MaskShape& shape, std::span<const Placement> placements);
+
 /// Head i of the result is head `heads[i]` of the mask.
 Mask select_heads(const Mask& mask, std::span<const int64_t> heads);
 

@@ -102,6 +102,18 @@ ffi::Tensor window(ffi::TensorView handle, int64_t first_query, int64_t queries,
                       std::gcd(schedule->cell_tokens, std::gcd(first_query, first_key))});
 }
 
+/// Each part is a handle, its item, and its first query and key.
+ffi::Tensor placed(int64_t batch, int64_t queries, int64_t keys,
+                   const std::vector<std::tuple<ffi::Tensor, int64_t, int64_t, int64_t>>& parts) {
+  MaskShape shape{batch, 1, queries, keys};
+  std::vector<Placement> placements;
+  for (const auto& [handle, item, query, key] : parts) {
+    placements.push_back({schedule_of(handle)->mask, item, query, key});
+    shape.heads = std::max(shape.heads, placements.back().mask.shape().heads);
+  }
+  return make_handle({place_masks(shape, placements)});
+}
+
 ffi::Tensor with_heads(ffi::TensorView handle, const std::vector<int64_t>& heads) {
   const auto schedule = schedule_of(handle);
   return make_handle({select_heads(schedule->mask, heads), schedule->cell_tokens});
@@ -124,6 +136,7 @@ ZIGGS_EXPORT(from_description, from_description)
 ZIGGS_EXPORT(from_file, from_file)
 ZIGGS_EXPORT(combine, combine)
 ZIGGS_EXPORT(window, window)
+ZIGGS_EXPORT(place_masks, placed)
 ZIGGS_EXPORT(select_heads, with_heads)
 ZIGGS_EXPORT(reorder, reordered)
 

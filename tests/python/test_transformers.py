@@ -40,6 +40,12 @@ def padded_batch(device="cpu"):
     return {"input_ids": torch.randint(3, 100, real.shape, device=device), "attention_mask": real}
 
 
+def from_first_tokens(schedule, device):
+    """The dense mask of each item of `padded_batch`."""
+    mask = schedule.to_dense()[..., :TOKENS, :TOKENS].to(device)
+    return torch.cat([mask.roll((first, first), (2, 3)) for first in (0, 7, 0, 0)])
+
+
 def with_layer_masks(model, masks):
     """A copy on PyTorch's SDPA, whose layers also take these masks."""
     model = copy.deepcopy(model)
@@ -72,7 +78,7 @@ def test_each_layer_takes_its_pattern(device, dtype):
     model, batch = seeded("llama").to(device, dtype), padded_batch(device)
     real = batch["attention_mask"].bool()
     phi3 = ziggs.compile({"pattern": "phi3", "block": 4, "local_blocks": 2, "tokens": 64, "heads": 4})
-    masks = [each.to_dense()[..., :TOKENS, :TOKENS].to(device) for each in (ziggs.compile(SINKS, tokens=64), phi3)]
+    masks = [from_first_tokens(each, device) for each in (ziggs.compile(SINKS, tokens=64), phi3)]
     reference = with_layer_masks(model, masks)
     baseline, exact = reference(**batch).logits, reference.double()(**batch).logits
 
@@ -82,6 +88,20 @@ def test_each_layer_takes_its_pattern(device, dtype):
     allowed = 2e-4 + 2 * error(baseline)
     assert error(model(**batch).logits) > 3 * allowed
     assert error(ziggs.transformers.enable(model, [SINKS, phi3])(**batch).logits) <= allowed
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@torch.no_grad()
+def test_a_padded_or_packed_sequence_gets_the_pattern_that_it_would_alone(fixed):
+    model = ziggs.transformers.enable(seeded("llama"), ziggs.compile(SINKS, tokens=TOKENS) if fixed else SINKS)
+    batch = padded_batch()
+    tokens, positions = batch["input_ids"][1:2], torch.cat([torch.arange(7), torch.arange(TOKENS - 7)])[None]
+    padded = model(**batch, position_ids=(batch["attention_mask"].cumsum(1) - 1).clamp(min=0)).logits[1:2]
+    packed = model(tokens, position_ids=positions, use_cache=False).logits
+    ends = torch.tensor([0, 7, TOKENS])
+    flattened = model(tokens, position_ids=positions, cu_seq_lens_q=ends, cu_seq_lens_k=ends, use_cache=True).logits
+    for logits in padded, packed, flattened:
+        torch.testing.assert_close(logits[:, 7:], model(tokens[:, 7:]).logits, atol=2e-4, rtol=0)
 
 
 @torch.no_grad()
@@ -131,7 +151,7 @@ def test_training_follows_the_same_loss_curve(device, dtype, tolerance):
     model, batch = seeded("llama").to(device).train(), padded_batch(device)
     real = batch["attention_mask"].bool()
     labels = batch["input_ids"].masked_fill(~(real & real.roll(1, 1)), -100)
-    reference = with_layer_masks(model, [ziggs.compile(SINKS, tokens=TOKENS).to_dense().to(device)] * 2)
+    reference = with_layer_masks(model, [from_first_tokens(ziggs.compile(SINKS, tokens=TOKENS), device)] * 2)
     curves = []
     for each in ziggs.transformers.enable(model, SINKS), reference:
         optimizer = torch.optim.SGD(each.parameters(), 0.03)

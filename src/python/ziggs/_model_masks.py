@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -17,6 +19,8 @@ from ._schedule import Schedule, to_json
 _BAND_QUERIES = 256
 _compiled_tensors = WeakIdKeyDictionary()
 
+Spans = tuple[tuple[int, int], ...]
+
 
 @dataclass(frozen=True)
 class ModelMask:
@@ -25,6 +29,8 @@ class ModelMask:
     schedule: Schedule
     query_offset: int
     key_offset: int
+    sequences: tuple[Spans, ...] = ()
+    """Where each item's sequences begin and end. Empty if each item is one sequence with no padding."""
     ndim = 4
 
     @property
@@ -59,6 +65,25 @@ def _reach(function: Any) -> tuple[float, float] | None:
         if parts and len(known) == len(parts):
             return min(before for before, _ in known), min(after for _, after in known)
     return None
+
+
+def _spans(lengths: Iterable[int]) -> Spans:
+    return tuple(itertools.pairwise([0, *itertools.accumulate(lengths)]))
+
+
+def _packed_sequences(function: Any) -> tuple[Spans, ...]:
+    code = getattr(function, "__code__", None)
+    if code is masking_utils.packed_sequence_mask_function(torch.empty(0)).__code__:
+        numbers = inspect.getclosurevars(function).nonlocals["packed_sequence_mask"].cpu()
+        return tuple(_spans(item.unique_consecutive(return_counts=True)[1].tolist()) for item in numbers)
+    if code in (masking_utils.and_masks().__code__, masking_utils.or_masks().__code__):
+        return max(map(_packed_sequences, inspect.getclosurevars(function).nonlocals["mask_functions"]), default=())
+    return ()
+
+
+def _unpadded(real: Tensor) -> Spans:
+    positions = real.nonzero()
+    return ((int(positions[0]), int(positions[-1]) + 1),) if len(positions) else ()
 
 
 @functools.lru_cache(maxsize=16)
@@ -109,11 +134,13 @@ def model_mask(
     else:
         arguments = {"kv_offset": kv_offset, "mask_function": mask_function, "use_vmap": use_vmap, "device": device}
         schedule = _evaluated(batch_size, q_length, kv_length, q_offset, **arguments)
+    sequences = _packed_sequences(mask_function)
     if (padding := masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)) is not None:
-        real = padding[:, None, None, kv_offset : kv_offset + kv_length].to("cpu", torch.bool)
+        real = padding[:, : kv_offset + kv_length].to("cpu", torch.bool)
         if not real.all():
-            schedule &= compile(real, block=1, tokens=(q_length, kv_length))
-    return ModelMask(schedule, q_offset, kv_offset)
+            schedule &= compile(real[:, None, None, kv_offset:], block=1, tokens=(q_length, kv_length))
+            sequences = sequences or tuple(map(_unpadded, real))
+    return ModelMask(schedule, q_offset, kv_offset, sequences)
 
 
 def _compiled_once(layer: object, mask: Tensor, queries: int, keys: int) -> Schedule:
@@ -148,4 +175,4 @@ def mask_of_layer(layer: object, mask: Any, queries: int, keys: int, causal: boo
 def within_sequences(mask: ModelMask, lengths: tuple[int, ...]) -> ModelMask:
     """Keeps apart sequences that were packed for FlashAttention, which a model with a cache leaves out of its mask."""
     documents = compile({"pattern": "documents", "lengths": lengths, "tokens": sum(lengths)})
-    return replace(mask, schedule=mask.schedule & documents)
+    return replace(mask, schedule=mask.schedule & documents, sequences=(_spans(lengths),))

@@ -14,8 +14,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from ._attention import attention
 from ._masks import compile
 from ._model_masks import ModelMask, generated, mask_of_layer, model_mask, within_sequences
-from ._native import InputError
-from ._schedule import Schedule, to_json
+from ._native import InputError, native
+from ._schedule import Schedule, handle_of, to_json
 
 NAME = "ziggs"
 Model = TypeVar("Model", bound=PreTrainedModel)
@@ -36,7 +36,8 @@ def enable(model: Model, pattern: Any = None, *, crop: bool = False) -> Model:
 
     `pattern` is a Schedule or what `ziggs.compile` takes, or None for the model's own mask, or a list with one of
     those for each attention layer. A description with no "tokens" fits every length. With `crop`, a model that is not
-    causal may use the top-left corner of a larger mask.
+    causal may use the top-left corner of a larger mask. A pattern starts anew at the first token of each padded or
+    packed sequence, unless it has a mask for each batch item.
     """
     name, layers = type(model).__name__, [module for module in model.modules() if _calls_attention_function(module)]
     if not layers:
@@ -76,18 +77,35 @@ def _recent(pattern: _Pattern) -> Callable[[ModelMask, int, bool], Schedule]:
     return functools.lru_cache(maxsize=4)(functools.partial(_schedule, pattern))
 
 
+def _window(pattern: _Pattern, heads: int, first_query: int, queries: int, first_key: int, keys: int) -> Schedule:
+    """Of a sequence that ends with those keys."""
+    if isinstance(pattern.source, str):
+        return generated({"heads": heads, **json.loads(pattern.source)}, queries, keys, first_query, first_key)
+    *_, most_queries, most_keys = pattern.source.shape
+    if first_query + queries > most_queries or first_key + keys > most_keys:
+        raise InputError(f"the input has {first_key + keys} tokens, but the pattern is for {most_keys}.")
+    return pattern.source.window(first_query, queries, first_key, keys)
+
+
 def _schedule(pattern: _Pattern, own: ModelMask, heads: int, causal: bool) -> Schedule:
     queries, keys = own.schedule.shape[2:]
     tokens = own.key_offset + keys
-    if isinstance(pattern.source, str):
-        description = {"heads": heads, **json.loads(pattern.source)}
-        return generated(description, queries, keys, own.query_offset, own.key_offset) & own.schedule
-    *_, most_queries, most_keys = pattern.source.shape
-    fits = own.query_offset + queries <= most_queries and tokens <= most_keys
-    if not fits or (tokens < most_keys and not causal and not pattern.crop):
-        advice = " Pass crop=True for its top-left corner." if fits else ""
-        raise InputError(f"the input has {tokens} tokens, but the pattern is for {most_keys}.{advice}")
-    return pattern.source.window(own.query_offset, queries, own.key_offset, keys) & own.schedule
+    items, _, _, most_keys = (1, 1, tokens, tokens) if isinstance(pattern.source, str) else pattern.source.shape
+    if tokens < most_keys and not causal and not pattern.crop:
+        advice = "Pass crop=True for its top-left corner."
+        raise InputError(f"the input has {tokens} tokens, but the pattern is for {most_keys}. {advice}")
+    window = functools.cache(functools.partial(_window, pattern, heads))
+    if items > 1 or not own.sequences:
+        return window(own.query_offset, queries, own.key_offset, keys) & own.schedule
+    parts = []
+    for item, spans in enumerate(own.sequences):
+        for begin, end in spans:
+            query, key = max(begin, own.query_offset), max(begin, own.key_offset)
+            rows, columns = min(end, own.query_offset + queries) - query, min(end, tokens) - key
+            if rows > 0 and columns > 0:
+                part = handle_of(window(query - begin, rows, key - begin, columns))
+                parts.append((part, item, query - own.query_offset, key - own.key_offset))
+    return Schedule(native.place_masks(len(own.sequences), queries, keys, parts)) & own.schedule
 
 
 @torch.compiler.disable
