@@ -31,6 +31,7 @@ MASKS: dict[str, tuple[int, dict[str, Any]]] = {
 # These are only audited.
 COMPARISONS: dict[str, tuple[int, dict[str, Any]]] = {
     "Layer 15, forced blocks alone": (15, {"block": 32, "top_k": 16, "local_blocks": 15}),
+    "`layer15-mean-b32`, looking ahead": (15, {"block": 32, "top_k": 16, "look_ahead": True}),
     "Layer 15, a mass of 0.9 by `mean`": (15, {"block": 32, "mass": 0.9}),
     "Layer 15, a mass of 0.9 by `min_max`": (15, {"block": 32, "mass": 0.9, "score": "min_max"}),
 }

@@ -26,7 +26,8 @@ struct SelectionOptions {
   int64_t sink_blocks = 1;       ///< Forces the first blocks.
   /// 1 forces the blocks at the queries' own positions, and each further one the next block on either side.
   int64_t local_blocks = 1;
-  /// A block row then reads only its own queries, and the keys before the block that holds its first query's position.
+  /// A block row then reads no query after its first, and only the keys before the block that holds that one's
+  /// position.
   bool causal = false;
   /// The key position of the first query. Causal and local blocks need it if the lengths differ.
   std::optional<int64_t> query_offset;
@@ -34,6 +35,8 @@ struct SelectionOptions {
   /// Scores in 8 bits first, and ranks only this many blocks in full precision. Forced blocks count towards it.
   std::optional<int64_t> shortlist;
   std::optional<float> scale;  ///< One over the square root of the head dim, if unset.
+  /// Scores a causal block row by its own queries. That suits a prompt, but leaks the future into training.
+  bool look_ahead = false;
 };
 
 struct SelectionArguments {

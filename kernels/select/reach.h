@@ -10,6 +10,15 @@ struct ReachRule {
   i64 sink_blocks;
   i64 local_blocks;
   bool causal;
+  bool pools_past = false;
+
+  /// The queries that score for a block row's own. With `pools_past` they are as many as a block, up to its first.
+  template <class Index>
+  constexpr void pool(Index& begin, Index& end) const {
+    if (!pools_past) return;
+    end = begin + 1;
+    begin = end > block ? end - block : 0;
+  }
 };
 
 struct Reach {

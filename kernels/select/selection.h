@@ -73,6 +73,12 @@ struct SelectionParameters {
     const auto block = static_cast<u32>(rule.block);
     return {row * block, q.tokens - row * block < block ? q.tokens - row * block : block};
   }
+  constexpr QueryRun pooled_queries(u32 item, u32 row) const {
+    auto [begin, count] = queries(item, row);
+    u32 end = begin + count;
+    rule.pool(begin, end);
+    return {begin, end - begin};
+  }
   constexpr Reach reach(u32 item, u32 row) const {
     const QueryRun run = queries(item, row);
     if (run.count == 0) return {};

@@ -91,7 +91,7 @@ __forceinline__ void summarise_queries(const SelectionParameters& parameters, u6
   const ChunkColumn column{parameters.q,
                            parameters.paged() ? 0 : item,
                            plane % parameters.kv_heads * parameters.group + within % parameters.group,
-                           parameters.queries(item, within / parameters.group),
+                           parameters.pooled_queries(item, within / parameters.group),
                            first_dim,
                            parameters.dim};
   Chunk parts[2]{};

@@ -141,7 +141,8 @@ void select_for_request(const PageSelectionArguments& arguments, const RequestTa
                             .causal = true,
                             .query_offset = length - run.count,
                             .share_heads = true,
-                            .scale = arguments.scale});
+                            .scale = arguments.scale,
+                            .look_ahead = true});
   const BlockSelector selector(grid, q, kv_heads,
                                request_summaries(arguments.summaries, tables, request, pages, reach.scored));
   for (int64_t head = 0; head < kv_heads; ++head) {

@@ -14,7 +14,7 @@ namespace {
 using MaybeCount = std::optional<int64_t>;
 /// The fields of SelectionOptions, in order.
 using Options = std::tuple<int64_t, std::string, MaybeCount, std::optional<double>, int64_t, int64_t, bool, MaybeCount,
-                           bool, MaybeCount, std::optional<double>>;
+                           bool, MaybeCount, std::optional<double>, bool>;
 
 ScoreType score_type(DLDataType dtype) {
   if (dtype == DLDataType{kDLBfloat, 16, 1}) return ScoreType::bf16;
@@ -42,10 +42,11 @@ void topk(View scores, int64_t k, MaybeView lengths, bool sorted, MaybeCount ste
 }
 
 SelectionOptions options_of(const Options& options) {
-  const auto& [block, score, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale] = options;
+  const auto& [block, score, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale, ahead] =
+      options;
   if (score != "mean" && score != "min_max") refuse("score is '", score, "', but it must be 'mean' or 'min_max'.");
   const BlockScore kind = score == "mean" ? BlockScore::mean : BlockScore::min_max;
-  return {block, kind, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale};
+  return {block, kind, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale, ahead};
 }
 
 Axes blocks_shape(View q, View k, const Options& options) {

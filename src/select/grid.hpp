@@ -28,7 +28,8 @@ class SelectionGrid {
   [[nodiscard]] float scale() const { return *options_.scale; }
   [[nodiscard]] int64_t query_offset() const { return options_.query_offset.value_or(0); }
   [[nodiscard]] ReachRule rule() const {
-    return {options_.block, options_.sink_blocks, options_.local_blocks, options_.causal};
+    return {options_.block, options_.sink_blocks, options_.local_blocks, options_.causal,
+            options_.causal && !options_.look_ahead};
   }
   /// How many heads share a selection.
   [[nodiscard]] int64_t sharing_heads() const { return options_.share_heads ? head_group_ : 1; }

@@ -87,8 +87,10 @@ void BlockSelector::score(const BlockRow& row, std::span<const int64_t> columns,
                           HeadScores& scores) const {
   const auto& keys = precision == precision_ ? keys_ : int8_keys_;
   const int64_t first = (row.item * kv_heads_ + row.kv_head) * grid_.shape()[3];
+  Interval pooled = row.queries;
+  grid_.rule().pool(pooled.begin, pooled.end);
   for (int64_t head = 0; head < std::ssize(scores); ++head) {
-    const TokenBlock block{q_, row.item, row.first_head + head, row.queries};
+    const TokenBlock block{q_, row.item, row.first_head + head, pooled};
     const BlockSummary queries =
         in_precision(summarise_queries(block, grid_.options().score, grid_.scale()), precision);
     for (const int64_t column : columns) scores[head][column] = block_score(queries, keys[first + column], precision);

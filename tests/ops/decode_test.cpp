@@ -122,6 +122,7 @@ TEST_CASE("selection of blocks equals the CPU's") {
   const Target target = GENERATE(as<Target>(), open_device().target, find_target("a10"));
   SelectionOptions options = GENERATE(
       SelectionOptions{.block = 8, .top_k = 9, .causal = true},
+      SelectionOptions{.block = 8, .top_k = 9, .causal = true, .look_ahead = true},
       SelectionOptions{.block = 5, .score = BlockScore::min_max, .mass = 0.3, .share_heads = true, .shortlist = 50});
   options.query_offset = keys - queries;
   CAPTURE(target.name, keys, options.block);

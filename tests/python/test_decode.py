@@ -195,7 +195,7 @@ def test_pages_are_selected_as_blocks_are(device, heads, options):
         if count:
             own = q[end - count : end].cpu().transpose(0, 1)[None], cache.tokens[0][request, None, :, :size]
             shared = {"block": 16, "score": "min_max", "causal": True, "share_heads": True, "local_blocks": 2}
-            kept = ziggs.select_blocks(*own, query_offset=size - count, **shared, **options)
+            kept = ziggs.select_blocks(*own, query_offset=size - count, look_ahead=True, **shared, **options)
             wanted = [row.nonzero()[:, 0].tolist() for row in kept[0, :: heads[0] // heads[1], 0]]
         assert selection[request].tolist() == [row + [-1] * (options["top_k"] - len(row)) for row in wanted]
 

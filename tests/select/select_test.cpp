@@ -16,9 +16,9 @@ namespace {
 using Columns = std::vector<int64_t>;
 using Tokens = std::vector<std::vector<float>>;
 
-Tokens tokens_of(const HostTensor& tensor, int64_t item, int64_t head, int64_t index, int64_t block) {
+Tokens tokens_of(const HostTensor& tensor, int64_t item, int64_t head, int64_t first, int64_t count) {
   Tokens tokens;
-  for (int64_t token = index * block; token < std::min((index + 1) * block, tensor.view.shape[2]); ++token) {
+  for (int64_t token = std::max<int64_t>(first, 0); token < std::min(first + count, tensor.view.shape[2]); ++token) {
     tokens.push_back(tensor.row(item, head, token));
   }
   return tokens;
@@ -47,15 +47,15 @@ Columns row_by_definition(const SelectionInputs& inputs, const SelectionOptions&
   const int64_t block = options.block;
   const int64_t group = inputs.q.view.shape[1] / inputs.k.view.shape[1];
   const int64_t first = *options.query_offset + index * block;
-  const int64_t end = first + std::ssize(tokens_of(inputs.q, item, head, index, block));
+  const int64_t end = first + std::ssize(tokens_of(inputs.q, item, head, index * block, block));
+  const int64_t pooled = index * block - (options.causal && !options.look_ahead ? block - 1 : 0);
   const int64_t reach = (options.local_blocks - 1) * block;
   std::set<int64_t> kept;
   std::vector<Tokens> keys;
   for (int64_t key = 0; key < inputs.k.view.shape[2] && (!options.causal || key < end); key += block) {
     const bool local = options.local_blocks > 0 && key + block + reach > first && key - reach < end;
     if (local || key < options.sink_blocks * block) kept.insert(key / block);
-    if (!options.causal || key + block <= first)
-      keys.push_back(tokens_of(inputs.k, item, head / group, key / block, block));
+    if (!options.causal || key + block <= first) keys.push_back(tokens_of(inputs.k, item, head / group, key, block));
   }
 
   const int64_t heads = options.share_heads ? group : 1;
@@ -64,7 +64,7 @@ Columns row_by_definition(const SelectionInputs& inputs, const SelectionOptions&
     std::vector<double> weights;
     double sum = 0;
     for (const Tokens& page : keys) {
-      weights.push_back(std::exp(score_by_definition(tokens_of(inputs.q, item, voter, index, block), page, options)));
+      weights.push_back(std::exp(score_by_definition(tokens_of(inputs.q, item, voter, pooled, block), page, options)));
       sum += weights.back() * static_cast<double>(page.size());
     }
     for (size_t at = 0; at < keys.size(); ++at) key_weights[at] += weights[at] / sum / static_cast<double>(heads);
@@ -104,7 +104,8 @@ TEST_CASE("selection follows its definition on random problems") {
                              .causal = causal,
                              .query_offset = pick(-12, 60),
                              .share_heads = seed / 4 % 2 == 0,
-                             .scale = pick(0, 3) == 0 ? -0.2F : 0.3F};
+                             .scale = pick(0, 3) == 0 ? -0.2F : 0.3F,
+                             .look_ahead = seed / 8 % 2 == 0};
     if (seed % 3 != 0) options.top_k = options.sink_blocks + 2 * options.local_blocks + pick(1, 3);
     if (seed % 3 != 1) options.mass = 0.1 * static_cast<double>(pick(3, 9)) + 0.01;
     const BlockFlags kept = selected(inputs, options);
@@ -136,7 +137,7 @@ TEST_CASE("for one query, the min-max score bounds the score of every key") {
   }
 }
 
-TEST_CASE("a causal row depends on no key that one of its queries cannot see") {
+TEST_CASE("a causal row depends on no token that one of its queries cannot see") {
   const SelectionOptions options{.block = 4,
                                  .score = GENERATE(BlockScore::mean, BlockScore::min_max),
                                  .top_k = 6,
@@ -150,6 +151,9 @@ TEST_CASE("a causal row depends on no key that one of its queries cannot see") {
   for (int64_t index = before.shape[2] - 1; index >= 0; --index) {
     for (int64_t key = (*options.query_offset / 4 + index) * 4; key < 52; ++key) {
       write_row(inputs.k.view, 0, 0, key, std::vector<float>(8, key % 8 < 4 ? NAN : 1e4F));
+    }
+    for (int64_t query = index * 4 + 1; query < 22; ++query) {
+      for (const int64_t head : {0, 1}) write_row(inputs.q.view, 0, head, query, std::vector<float>(8, NAN));
     }
     const BlockFlags after = selected(inputs, options);
     for (const int64_t head : {0, 1}) CHECK(after.row(0, head, index) == before.row(0, head, index));

@@ -121,6 +121,8 @@ class SelectionOptions(TypedDict, total=False):
     """Scores in 8 bits first, and ranks only this many blocks in full precision."""
     scale: float | None
     """One over the root of the head dim by default."""
+    look_ahead: bool
+    """Scores a causal block row by its own queries. That suits a prompt, but leaks the future into training."""
 
 
 # In the order of the native functions' options.
@@ -136,6 +138,7 @@ _DEFAULTS: SelectionOptions = {
     "share_heads": False,
     "shortlist": None,
     "scale": None,
+    "look_ahead": False,
 }
 
 
@@ -164,8 +167,8 @@ def _run_select(q: Tensor, k: Tensor, *options: Any) -> Tensor:
 
 _select_blocks = define(
     "select_blocks(Tensor q, Tensor k, SymInt block, str score, SymInt? top_k, float? mass, SymInt sink_blocks, "
-    "SymInt local_blocks, bool causal, SymInt? query_offset, bool share_heads, SymInt? shortlist, float? scale) "
-    "-> Tensor",
+    "SymInt local_blocks, bool causal, SymInt? query_offset, bool share_heads, SymInt? shortlist, float? scale, "
+    "bool look_ahead) -> Tensor",
     _trace_select,
     _run_select,
 )
