@@ -8,7 +8,8 @@ using Catch::Contains;
 
 TEST_CASE("the executor is right on attention's hard cases") { check_attention_cases(run_on_cpu, find_target("h100")); }
 TEST_CASE("the executor is right on the sparse products' hard cases") {
-  for_each_sparse_operation([](Operation operation) { check_sparse_cases(run_on_cpu, find_target("h100"), operation); });
+  for_each_sparse_operation(
+      [](Operation operation) { check_sparse_cases(run_on_cpu, find_target("h100"), operation); });
 }
 
 TEST_CASE("the executor matches float64 on random masks and recipes") {

@@ -21,8 +21,7 @@ std::vector<float> run_small(Operation operation) {
   test.sparse.fill([next = 0](auto...) mutable { return static_cast<float>(next++ % 9 + 1); });
   test.bias.fill([](auto...) { return 0.5F; });
   const Target target = find_target("h100");
-  test.run(run_on_cpu, target,
-           compile_program(test.workload().mask, test.goal(target), {}).program);
+  test.run(run_on_cpu, target, compile_program(test.workload().mask, test.goal(target), {}).program);
   return test.out.values();
 }
 

@@ -94,7 +94,8 @@ void on_both_paths(const std::function<void(const Target&)>& check) {
 
 /// Compiling a kernel takes as long as many cases, so runs of seeds share theirs.
 void for_each_case(uint64_t cases, const std::function<void(const Target&, Dice)>& check) {
-  on_both_paths([&](const Target& target) { for_each_seed(cases, [&](uint64_t seed) { check(target, Dice(seed, 16)); }); });
+  on_both_paths(
+      [&](const Target& target) { for_each_seed(cases, [&](uint64_t seed) { check(target, Dice(seed, 16)); }); });
 }
 
 /// The entries of a dynamic mask of that form and shape.
@@ -107,7 +108,9 @@ std::vector<int32_t> random_entries(std::mt19937_64& random, const DynamicMask& 
   } else if (mask.form == MaskForm::indices) {
     for (int32_t& index : entries) index = static_cast<int32_t>(random() % (cells + 1)) - 1;
   } else {
-    for (int32_t& offset : entries) offset = static_cast<int32_t>(std::clamp<int64_t>(static_cast<int64_t>(random() % (tokens + 60)) - 30, 0, tokens));
+    for (int32_t& offset : entries)
+      offset =
+          static_cast<int32_t>(std::clamp<int64_t>(static_cast<int64_t>(random() % (tokens + 60)) - 30, 0, tokens));
     for (auto row = entries.begin(); row != entries.end(); row += width) std::sort(row, row + width);
   }
   return entries;
@@ -167,7 +170,9 @@ TEST_CASE("the sparse products are right on the hard cases") {
 }
 
 TEST_CASE("attention matches float64 on random masks and recipes", "[random][forward]") {
-  for_each_case(96, [](const Target& target, const Dice& dice) { check_random_case(on_gpu(), target, Operation::attention, dice); });
+  for_each_case(96, [](const Target& target, const Dice& dice) {
+    check_random_case(on_gpu(), target, Operation::attention, dice);
+  });
 }
 
 TEST_CASE("options and gradients match float64 on random masks and recipes", "[random][backward]") {
@@ -191,9 +196,8 @@ TEST_CASE("10,000 launches give the same bits", "[repeat]") {
   SECTION("forward") { OperationCase(window_with_global_rows(), problem).verify_kernels(on_gpu(10'000), target); }
   SECTION("backward") {
     Dice dice(0);
-    check_gradients(on_gpu(10'000), target, window_with_global_rows().cropped(400, 400), problem, 0, dice, [](const Workload& workload) {
-      return compile_program(workload.mask, workload.goal, {}).program;
-    });
+    check_gradients(on_gpu(10'000), target, window_with_global_rows().cropped(400, 400), problem, 0, dice,
+                    [](const Workload& workload) { return compile_program(workload.mask, workload.goal, {}).program; });
   }
 }
 

@@ -16,8 +16,13 @@ namespace {
 class TrainingStep {
  public:
   TrainingStep(const Mask& mask, const Problem& problem, int64_t query_offset, std::mt19937_64& random)
-      : inputs_(mask, problem), to_out_(problem.dtype, inputs_.out.view.shape), query_offset_(query_offset), seed_(random()),
-        log_sum_exp_(rows(), NAN), to_sinks_(problem.heads, NAN), notes_(count_notes(inputs_.q.view)) {
+      : inputs_(mask, problem),
+        to_out_(problem.dtype, inputs_.out.view.shape),
+        query_offset_(query_offset),
+        seed_(random()),
+        log_sum_exp_(rows(), NAN),
+        to_sinks_(problem.heads, NAN),
+        notes_(count_notes(inputs_.q.view)) {
     const auto deviation = static_cast<float>(pick(random, {1, 3, 8}));
     inputs_.q.fill_normal(1, deviation);
     inputs_.k.fill_normal(2, deviation);
@@ -139,8 +144,9 @@ void check_gradients(const Runner& runner, const Target& target, const Mask& mas
     runner(workload, program, operands);
   }
   const auto [padding, soft_cap, alibi, sinks, dropout] = problem.features;
-  INFO("seed " << dice.seed << ", " << kernels << name_of(problem.dtype) << ", q " << show(operands.held.shape) << ", v "
-               << show(operands.values.shape) << ", features " << padding << soft_cap << alibi << sinks << dropout);
+  INFO("seed " << dice.seed << ", " << kernels << name_of(problem.dtype) << ", q " << show(operands.held.shape)
+               << ", v " << show(operands.values.shape) << ", features " << padding << soft_cap << alibi << sinks
+               << dropout);
 
   const auto found = step.results();
   const AttentionResults exact = exact_attention(mask, operands);

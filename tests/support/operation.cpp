@@ -234,7 +234,8 @@ void check_random_case(const Runner& runner, const Target& target, Operation ope
   const Program program = random_program(dice, workload);
   INFO(name_of(operation) << ", seed " << dice.seed << ", " << describe(program.recipe.kernel) << ", "
                           << name_of(problem.dtype) << ", dims " << problem.head_dim << " and " << problem.value_dim
-                          << ", unit " << program.recipe.unit << ", block " << block << ", parts " << program.parts.size());
+                          << ", unit " << program.recipe.unit << ", block " << block << ", parts "
+                          << program.parts.size());
   test.run(runner, workload.goal.target, program);
   test.verify();
 }

@@ -38,7 +38,8 @@ HostTensor::HostTensor(DataType dtype, const Axes& shape, const Axes& strides, i
     : view{nullptr, dtype, shape, strides} {
   const auto [lowest, end] = extent(view);
   memory_.reset(std::calloc(end - lowest + skew, element_bytes(dtype)), std::free);
-  if (end - lowest < most_poisoned_elements) std::memset(memory_.get(), poison, (end - lowest + skew) * element_bytes(dtype));
+  if (end - lowest < most_poisoned_elements)
+    std::memset(memory_.get(), poison, (end - lowest + skew) * element_bytes(dtype));
   view.data = static_cast<char*>(memory_.get()) + (skew - lowest) * element_bytes(dtype);
   fill([](auto...) { return NAN; });
 }

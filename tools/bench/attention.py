@@ -22,7 +22,7 @@ import torch
 from attention_tables import print_tables
 from cases import CASES, HELD_OUT, HELD_OUT_TOKENS, Case
 from contest import Contest
-from driver import Result, card_name, make_parser, run_program, save, write_masks
+from driver import Result, card_name, make_parser, report_cases, result_path, run_program, write_masks
 from peers import SPECIALISED, Problem
 from timing import gpu_to_itself
 
@@ -41,10 +41,6 @@ def worker_context() -> Any:
 
 def passes_of(arguments: argparse.Namespace) -> list[str]:
     return ["attention", "backward", "backward-keys"] if arguments.backward else ["attention"]
-
-
-def result_path(arguments: argparse.Namespace, case: Case) -> Path:
-    return Path(arguments.out / "cases" / f"{case.name}.json")
 
 
 def measure(name: str, arguments: argparse.Namespace, peers: list[str], tuned: Any) -> None:
@@ -83,9 +79,6 @@ def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
     """A case whose process fails has one more try, without the specialised peers."""
     context = worker_context()
     masks = write_masks(arguments, cases)
-    (arguments.out / "cases").mkdir(exist_ok=True)
-    for case in cases:
-        result_path(arguments, case).unlink(missing_ok=True)
     tuned = context.Event()
     waiting = deque((case, arguments.peers) for case in cases)
     running: dict[Any, tuple[Any, Case, list[str]]] = {}
@@ -115,18 +108,7 @@ def main() -> None:
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     cases = [case for name, case in ALL_CASES.items() if name in arguments.only]
-    if not arguments.saved:
-        measure_all(arguments, cases)
-    paths = {case: result_path(arguments, case) for case in cases}
-    results = {case: json.loads(path.read_text()) for case, path in paths.items() if path.exists()}
-    if not arguments.saved:
-        save(arguments, {case.name: result for case, result in results.items()})
-    if results:
-        print_tables(results)
-    if wrong := [case.name for case, result in results.items() if max(result["error"], result["sharp error"]) > 1]:
-        raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
-    if missing := [case.name for case in cases if case not in results]:
-        raise SystemExit(f"There is no result for {', '.join(missing)}")
+    report_cases(arguments, cases, measure_all, print_tables, lambda got: max(got["error"], got["sharp error"]) > 1)
 
 
 if __name__ == "__main__":

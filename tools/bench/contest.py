@@ -3,8 +3,7 @@
 import argparse
 import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import ziggs
 from accuracy import Reference, relative_error
 from driver import Result
 from flex import Attend
-from peers import SPECIALISED, Problem, Refusal, Way, flex_attention, step
+from peers import SPECIALISED, Problem, Way, attempt, flex_attention, require, step
 from plan import Plan, empty_tensors, sizes_of, tensors_of
 from timing import gpu_to_itself, in_turns
 from torch import Tensor
@@ -60,25 +59,15 @@ class Contest:
         self.ways: dict[str, Way] = {}
         self.failures: dict[str, str] = {}
         for peer, ways in {"Flex": flex_attention, **{name: SPECIALISED[name] for name in peers}}.items():
-            with self.attempt(peer):
+            with attempt(self.failures, peer):
                 for name, build in ways(problem):
-                    with self.attempt(f"{peer}: {name}"):
+                    with attempt(self.failures, f"{peer}: {name}"):
                         self.ways[f"{peer}: {name}"] = build()
         # What can be done beforehand shortens the turn on the GPU.
         if not problem.backward:
             self.sm_80_plan(empty_tensors(problem.case))
         torch.cuda.current_blas_handle()
         torch.cuda.empty_cache()
-
-    @contextmanager
-    def attempt(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except ModuleNotFoundError as failure:
-            self.failures[name] = f"{failure.name} is not installed"
-        except Exception as failure:  # Compilers refuse some tilings, in many ways.
-            kind = "" if isinstance(failure, Refusal) else f"{type(failure).__name__}: "
-            self.failures[name] = kind + " ".join(str(failure).split())[:200]
 
     def schedule_path(self, kind: str) -> Path:
         return Path(self.arguments.out / kind / f"{self.problem.case.name}.zsched")
@@ -104,10 +93,10 @@ class Contest:
         arranged = cache(lambda arrange: [arrange(x) for x in tensors])
         peers: dict[str, Work] = {}
         for name, way in self.ways.items():
-            with self.attempt(name):
+            with attempt(self.failures, name):
                 work = partial(step, way.attend, *arranged(way.arrange))
-                if (error := relative_error(work(), reference.exact)) > PEER_RELATIVE_ERROR:
-                    raise Refusal(f"it is wrong, by {error:.1e}")
+                error = relative_error(work(), reference.exact)
+                require(error <= PEER_RELATIVE_ERROR, f"it is wrong, by {error:.1e}")
                 peers[name] = work
         return peers
 
