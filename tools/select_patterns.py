@@ -22,6 +22,7 @@ TOKENS = 4096
 # The pages as one commit had them, so that editing the manual does not change the masks.
 TEXT_COMMIT = "409a2daaa411386bc8d052e19874674afaa9d6ba"
 TEXTS = [f"{TEXT_COMMIT}:docs/{page}.md" for page in ("patterns", "masks", "scheduling")]
+PROMPT: dict[str, Any] = {"causal": True, "look_ahead": True}
 MASKS: dict[str, tuple[int, dict[str, Any]]] = {
     "layer2-mass-b64": (2, {"block": 64, "mass": 0.9}),
     "layer15-mean-b32": (15, {"block": 32, "top_k": 16}),
@@ -31,7 +32,7 @@ MASKS: dict[str, tuple[int, dict[str, Any]]] = {
 # These are only audited.
 COMPARISONS: dict[str, tuple[int, dict[str, Any]]] = {
     "Layer 15, forced blocks alone": (15, {"block": 32, "top_k": 16, "local_blocks": 15}),
-    "`layer15-mean-b32`, looking ahead": (15, {"block": 32, "top_k": 16, "look_ahead": True}),
+    "`layer15-mean-b32` without `look_ahead`": (15, {"block": 32, "top_k": 16, "look_ahead": False}),
     "Layer 15, a mass of 0.9 by `mean`": (15, {"block": 32, "mass": 0.9}),
     "Layer 15, a mass of 0.9 by `min_max`": (15, {"block": 32, "mass": 0.9, "score": "min_max"}),
 }
@@ -71,7 +72,7 @@ def main() -> None:
     print("|---|" + "--:|" * 8)
     for name, (layer, options) in MASKS.items():
         q, k, v = layers[layer]
-        np.savez_compressed(output / f"{name}.npz", mask=ziggs.select_blocks(q, k, causal=True, **options)[0].numpy())
+        np.savez_compressed(output / f"{name}.npz", mask=ziggs.select_blocks(q, k, **PROMPT | options)[0].numpy())
         settings = ", ".join(f"{key}={value}" for key, value in options.items())
         defaults = {
             "description": f"Selected from layer {layer} of {MODEL} ({LICENCE}) with {settings}",
@@ -82,9 +83,9 @@ def main() -> None:
             "head_dim": q.size(3),
         }
         (output / f"{name}.json").write_text(json.dumps(defaults, indent=2) + "\n")
-        print(table_row(f"`{name}`", ziggs.audit(q, k, v, causal=True, **options)))
+        print(table_row(f"`{name}`", ziggs.audit(q, k, v, **PROMPT | options)))
     for label, (layer, options) in COMPARISONS.items():
-        print(table_row(label, ziggs.audit(*layers[layer], causal=True, **options)))
+        print(table_row(label, ziggs.audit(*layers[layer], **PROMPT | options)))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("ZIGGS_BIN", ROOT / "build/bin")).resolve()
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # These need a GPU or Slurm. tests/cli/test_kernels.py has --kernels, which is slow.
-LEFT_OUT = r"ziggs-tune --weights|SLURM|--kernels"
+LEFT_OUT = r"ziggs-tune --(weights|decode|dynamic|topk|select)|SLURM|--kernels"
 
 
 def blocks(page, language):
