@@ -30,7 +30,7 @@ Mask with_fewest_heads(const Mask& mask, const Problem& problem) {
     std::vector<int64_t> leaders(heads);
     for (int64_t head = 0; head < heads; ++head) leaders[head] = head / group * group;
     if (select_heads(mask, leaders) != mask) continue;
-    leaders.erase(std::unique(leaders.begin(), leaders.end()), leaders.end());
+    leaders.erase(std::ranges::unique(leaders).begin(), leaders.end());
     return select_heads(mask, leaders);
   }
   return mask;
@@ -132,7 +132,7 @@ SampleMask::SampleMask(Pattern pattern, std::optional<int64_t> query_offset)
 void SampleMask::read_blocks(const Mask& mask) {
   const BlockLayout layout(mask, block_);
   const MaskShape& shape = mask.shape();
-  const int64_t columns = ceil_div<int64_t>(shape.keys, block_);
+  const auto columns = ceil_div<int64_t>(shape.keys, block_);
   form_ = {MaskForm::blocks, nullptr, {shape.batch, shape.heads, layout.block_rows(), columns}};
   const std::span<const int64_t> offsets = layout.row_offsets();
   bytes_.assign((offsets.size() - 1) * columns, std::byte{0});

@@ -85,7 +85,7 @@ std::string summarise(const Measurement& measurement);
 
 // These check and time on the card that is there, with random inputs. They throw Error if there is none.
 Measurement tune_decode(const DecodeSizes& sizes, const Progress& progress);
-Measurement tune_dynamic(const SampleMask& mask, Operation pass, const Progress& progress);
+Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progress& progress);
 Measurement time_page_selection(const DecodeSizes& sizes, const Progress& progress);
 Measurement time_block_selection(const SelectionSizes& sizes, const Progress& progress);
 Measurement time_topk(const TopkSizes& sizes, const Progress& progress);

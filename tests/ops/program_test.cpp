@@ -127,7 +127,7 @@ void check_random_dynamic_mask(const Target& target, Dice dice) {
   const int64_t queries = length();
   const int64_t keys = documents || random() % 2 == 0 ? queries : length();
   const int64_t offset = documents ? 0 : keys - queries + pick(random, {0, 0, -21, 40});
-  const int64_t cells = ceil_div<int64_t>(keys, block);
+  const auto cells = ceil_div<int64_t>(keys, block);
   mask.shape = {pick(random, {1, problem.batch}), documents ? 1 : pick(random, {1, problem.kv_heads, problem.heads}),
                 documents ? 1 : ceil_div<int64_t>(queries, block),
                 mask.form == MaskForm::blocks ? cells : pick(random, {2, 3, 9, 40})};
