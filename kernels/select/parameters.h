@@ -65,7 +65,7 @@ constexpr RowStream few_rows(bool hopper) { return hopper ? RowStream{1024, 2, 4
 
 constexpr u32 row_samples = 2048;
 /// Of the neighbouring scores that the first sample takes from each place.
-constexpr u32 sample_width_log2 = 2;
+constexpr u32 sample_width_log2 = 3;
 /// So many more samples than its rank may reach the bound.
 constexpr u32 rank_slack(u32 rank) { return rank / 16 + 1; }
 /// Enough for the variables that a kernel has in shared memory.

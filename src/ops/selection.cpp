@@ -28,16 +28,15 @@ TokenSource source_of(const ConstTensor& tensor, bool fp8 = false) {
 /// Points the parameters into the workspace, and returns how much of it they need.
 size_t carve(SelectionParameters& parameters, void* workspace) {
   WorkspaceCarver carver(workspace);
-  const auto floats = [&](u64 count) { return static_cast<float*>(carver.take(count * sizeof(float))); };
   const u64 lines = parameters.planes() * parameters.lines();
-  parameters.query_summaries = floats(lines * parameters.width());
+  parameters.query_summaries = carver.take<float>(lines * parameters.width());
   if (!parameters.paged())
-    parameters.key_summaries = floats(parameters.planes() * parameters.columns * parameters.width());
-  parameters.scores = floats(lines * parameters.columns);
-  parameters.rough_scores = floats(parameters.shortlist != 0 ? lines * parameters.columns : 0);
+    parameters.key_summaries = carver.take<float>(parameters.planes() * parameters.columns * parameters.width());
+  parameters.scores = carver.take<float>(lines * parameters.columns);
+  parameters.rough_scores = carver.take<float>(parameters.shortlist != 0 ? lines * parameters.columns : 0);
   const u64 standings = parameters.shares_standings() ? 0 : parameters.selections() * parameters.columns;
-  parameters.standings = static_cast<u32*>(carver.take(standings * sizeof(u32)));
-  parameters.log_sums = floats(2 * lines);
+  parameters.standings = carver.take<u32>(standings);
+  parameters.log_sums = carver.take<float>(2 * lines);
   return carver.bytes();
 }
 

@@ -101,11 +101,12 @@ GpuTopk::GpuTopk(const Device& device, const Target& target, ScoreType dtype)
 int64_t GpuTopk::slices(const TopkArguments& arguments) const {
   const int64_t columns = arguments.scores.columns();
   const int64_t filling = target_.multiprocessors / arguments.scores.rows();
-  if (filling < 2 * few_rows(variant_.hopper).most_parts || columns <= most_held_columns) return 1;
+  const int64_t parts = few_rows(variant_.hopper).most_parts;
+  if (filling < 2 * parts || columns <= most_held_columns) return 1;
   const auto balanced = static_cast<int64_t>(std::sqrt(columns / arguments.k));
   if (const int64_t fine = ceil_div(columns, held_slice_columns); fine <= balanced) return fine;
   const int64_t coarse = std::min(balanced, filling);
-  return columns - columns / coarse >= second_launch_columns ? coarse : 1;
+  return columns / parts - columns / coarse >= second_launch_columns ? coarse : 1;
 }
 
 /// A kernel that holds its row can sort a result in each lane by itself.
@@ -118,16 +119,15 @@ bool GpuTopk::sorts_apart(const TopkArguments& arguments) const {
 GpuTopk::Scratch GpuTopk::lay_out(const TopkArguments& arguments, void* workspace) const {
   WorkspaceCarver carver(workspace);
   const auto results = [&](int64_t count) {
-    return TopkResults{static_cast<char*>(carver.take(count * score_bytes(arguments.scores.dtype))),
-                       {carver.take(count * sizeof(int)), false}};
+    return TopkResults{carver.take<char>(count * score_bytes(arguments.scores.dtype)),
+                       {carver.take<int>(count), false}};
   };
   const int64_t count = arguments.scores.rows() * arguments.k;
   const int64_t cuts = count == 0 ? 1 : slices(arguments);
   const int64_t merged = arguments.sorted && arguments.k > most_run_entries ? count : 0;
-  const auto entries = [&] { return static_cast<u64*>(carver.take(merged * sizeof(u64))); };
   return {results(cuts > 1 ? cuts * count : 0),
           results(count > 0 && sorts_apart(arguments) ? count : 0),
-          {entries(), entries()},
+          {carver.take<u64>(merged), carver.take<u64>(merged)},
           carver.bytes()};
 }
 

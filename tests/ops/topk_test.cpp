@@ -133,7 +133,8 @@ TEST_CASE("top-k equals the CPU's on long rows that cluster") {
                                                                  {20, 17'001, 300},
                                                                  {1, 50'257, 3},
                                                                  {1, 70'000, 1000},
-                                                                 {1, 120'001, 1100}}));
+                                                                 {1, 120'001, 1100},
+                                                                 {1, 600'001, 1100}}));
   check_every_kind({{1, 1, rows, columns}, k});
 }
 
