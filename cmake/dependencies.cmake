@@ -1,8 +1,5 @@
 # Each library comes from the system if it is there, and otherwise from a pinned download.
 include(FetchContent)
-if(POLICY CMP0135)
-  cmake_policy(SET CMP0135 NEW)
-endif()
 
 # Downloads a source tree and leaves its own build out.
 macro(ziggs_download name url sha256)
@@ -21,27 +18,32 @@ endfunction()
 
 find_package(Threads REQUIRED)
 
-find_package(Eigen3 3.4 QUIET NO_MODULE)
+# Each major version of Eigen refuses a request for another.
+find_package(Eigen3 5 QUIET NO_MODULE)
+if(NOT Eigen3_FOUND)
+  find_package(Eigen3 3.4 QUIET NO_MODULE)
+endif()
 ziggs_header_library(Eigen3::Eigen eigen .
-  https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz
-  8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e7162c1c72)
+  https://gitlab.com/libeigen/eigen/-/archive/5.0.1/eigen-5.0.1.tar.gz
+  e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec)
 
 find_package(nlohmann_json 3.10 QUIET)
 ziggs_header_library(nlohmann_json::nlohmann_json json include
-  https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
-  d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d)
+  https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
 
 find_package(CLI11 2.1 QUIET)
 ziggs_header_library(CLI11::CLI11 cli11 include
-  https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
-  f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
+  https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
+  46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
 
 find_package(spdlog 1.9 QUIET)
 ziggs_header_library(spdlog::spdlog_header_only spdlog include
-  https://github.com/gabime/spdlog/archive/refs/tags/v1.14.1.tar.gz
-  1586508029a7d0670dfcb2d97575dcdc242d3868a259742b69f100801ab4e16b)
+  https://github.com/gabime/spdlog/archive/v1.17.0.tar.gz
+  d8862955c6d74e5846b3f580b1605d2428b11d97a410d86e2fb13e857cd3a744)
 
 if(ZIGGS_TESTS)
+  # The tests are written for version 2, which Debian 12 has.
   find_package(Catch2 2.13 QUIET)
   ziggs_header_library(Catch2::Catch2 catch2 single_include
     https://github.com/catchorg/Catch2/archive/refs/tags/v2.13.10.tar.gz
@@ -59,8 +61,8 @@ if(system_xxhash_FOUND)
   set(XXHASH_INCLUDE_DIR ${system_xxhash_INCLUDEDIR})
 else()
   ziggs_download(xxhash
-    https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.2.tar.gz
-    baee0c6afd4f03165de7a4e67988d16f0f2b257b51d0e3cb91909302a26a79c4)
+    https://github.com/Cyan4973/xxHash/archive/v0.8.3.tar.gz
+    aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
   set(XXHASH_INCLUDE_DIR ${xxhash_SOURCE_DIR})
 endif()
 
@@ -68,8 +70,8 @@ find_package(ZLIB QUIET)
 if(NOT TARGET ZLIB::ZLIB)
   # The override sends libzip's own search for zlib here.
   ziggs_download(zlib
-    https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
-    9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23
+    https://gnupg.org/ftp/gcrypt/zlib/zlib-1.3.2.tar.gz
+    bb329a0a2cd0274d05519d61c667c062e06990d72e125ee2dfa8de64f0119d16
     OVERRIDE_FIND_PACKAGE)
   file(GLOB zlib_sources ${zlib_SOURCE_DIR}/*.c)
   list(FILTER zlib_sources EXCLUDE REGEX "/gz[a-z]*\\.c$")
@@ -81,8 +83,8 @@ endif()
 # A function, so that libzip's options stay out of the rest of the build.
 function(ziggs_build_libzip)
   ziggs_download(libzip
-    https://github.com/nih-at/libzip/releases/download/v1.11.3/libzip-1.11.3.tar.xz
-    9509d878ba788271c8b5abca9cfde1720f075335686237b7e9a9e7210fe67c1b)
+    https://libzip.org/download/libzip-1.12.1.tar.gz
+    3b66fe92cbc768d8d4d16e1427bfb7399e15d9c2795c2fc482e7b30a6332a422)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   foreach(feature BUILD_SHARED_LIBS BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL
                   ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD)
