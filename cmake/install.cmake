@@ -7,7 +7,7 @@ file(CONFIGURE OUTPUT generated/empty.cpp CONTENT "")
 add_library(ziggs_shared SHARED ${PROJECT_BINARY_DIR}/generated/empty.cpp)
 target_link_libraries(ziggs_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,ziggs>)
 target_include_directories(ziggs_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_compile_features(ziggs_shared INTERFACE cxx_std_20)
+target_compile_features(ziggs_shared INTERFACE cxx_std_23)
 set_target_properties(ziggs_shared PROPERTIES
   OUTPUT_NAME ziggs EXPORT_NAME ziggs SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

@@ -10,7 +10,8 @@ target_compile_definitions(ziggs_test_support PUBLIC ZIGGS_SOURCE_DIR="${PROJECT
 target_link_libraries(ziggs_test_support PUBLIC ziggs_internal Catch2::Catch2)
 # Parsing these is over half of a test's compile.
 target_precompile_headers(ziggs_test_support PRIVATE <catch2/catch.hpp> <filesystem> <functional> <ranges> <unordered_map>)
-set_source_files_properties(support/main.cpp ops/skip.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(support/main.cpp ops/skip.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 # These visit every pair or element.
 set_source_files_properties(support/dense_attention.cpp support/masks.cpp support/tensor.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O1)

@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 4> score_type_names{"bf16", "fp16", "fp32
 constexpr int max_option = 1 << 24;
 
 /// What a command line asks for. Each command sets only its own.
-struct Arguments {
+struct ModeArguments {
   std::vector<std::filesystem::path> inputs;
   TuningOutput output;
   DecodeSizes decode;
@@ -73,14 +73,15 @@ void add_score(Command& command, BlockScore& score) {
 }
 
 /// Hands `add` each input's name and two sides. Its refusals name the input.
-void for_each_shape(const Arguments& arguments, std::string_view form, const std::function<void(Text, int, int)>& add) {
+void for_each_shape(const ModeArguments& arguments, std::string_view form,
+                    const std::function<void(Text, int, int)>& add) {
   for (const std::filesystem::path& input : arguments.inputs) {
     const std::pair<int, int> sides = parse_shape(input.string(), form);
     about_file(input, [&] { add(input.string(), sides.first, sides.second); });
   }
 }
 
-ExitStatus run_decode(Arguments& arguments) {
+ExitStatus run_decode(ModeArguments& arguments) {
   std::vector<Job> jobs;
   DecodeSizes& sizes = arguments.decode;
   sizes.problem.value_dim = arguments.value_dim.value_or(sizes.problem.head_dim);
@@ -94,7 +95,7 @@ ExitStatus run_decode(Arguments& arguments) {
   return run_jobs(jobs, "tuning decode", arguments.output);
 }
 
-void define_decode(Command& command, Arguments& arguments) {
+void define_decode(Command& command, ModeArguments& arguments) {
   DecodeSizes& sizes = arguments.decode;
   command.positional("SHAPES", "Batches as REQUESTSxTOKENS", arguments.inputs);
   add_heads(command, sizes.heads, sizes.kv_heads, sizes.problem.head_dim);
@@ -114,7 +115,7 @@ void define_decode(Command& command, Arguments& arguments) {
   command.action([&] { return run_decode(arguments); });
 }
 
-ExitStatus run_dynamic(Arguments& arguments) {
+ExitStatus run_dynamic(ModeArguments& arguments) {
   std::vector<Job> jobs;
   for (const Input& input : find_inputs(arguments.inputs)) {
     const Pattern pattern = load_pattern(input.path, arguments.pattern);
@@ -130,7 +131,7 @@ ExitStatus run_dynamic(Arguments& arguments) {
   return run_jobs(jobs, "tuning for dynamic masks", arguments.output);
 }
 
-void define_dynamic(Command& command, Arguments& arguments) {
+void define_dynamic(Command& command, ModeArguments& arguments) {
   command.positional("PATTERN", "Samples of the masks, as blocks or documents: files, generators or directories",
                      arguments.inputs);
   command.option("--op", "NAME[,NAME]", "attention (default) or backward", [&](Text text) {
@@ -145,7 +146,7 @@ void define_dynamic(Command& command, Arguments& arguments) {
   command.action([&] { return run_dynamic(arguments); });
 }
 
-ExitStatus run_topk(Arguments& arguments) {
+ExitStatus run_topk(ModeArguments& arguments) {
   std::vector<Job> jobs;
   TopkSizes& sizes = arguments.topk;
   if (sizes.k == 0) refuse("--topk needs -k, the number of scores to keep in a row.");
@@ -158,7 +159,7 @@ ExitStatus run_topk(Arguments& arguments) {
   return run_jobs(jobs, "timing top-k", arguments.output);
 }
 
-void define_topk(Command& command, Arguments& arguments) {
+void define_topk(Command& command, ModeArguments& arguments) {
   TopkSizes& sizes = arguments.topk;
   command.positional("SHAPES", "Scores as ROWSxCOLUMNS", arguments.inputs);
   add_size(command, "-k,--keep", "Scores to keep in a row", sizes.k);
@@ -170,7 +171,7 @@ void define_topk(Command& command, Arguments& arguments) {
   command.action([&] { return run_topk(arguments); });
 }
 
-ExitStatus run_selection(Arguments& arguments) {
+ExitStatus run_selection(ModeArguments& arguments) {
   std::vector<Job> jobs;
   SelectionSizes& sizes = arguments.selection;
   if (!sizes.options.top_k && !sizes.options.mass) refuse("--select needs --keep or --mass.");
@@ -183,7 +184,7 @@ ExitStatus run_selection(Arguments& arguments) {
   return run_jobs(jobs, "timing selection", arguments.output);
 }
 
-void define_selection(Command& command, Arguments& arguments) {
+void define_selection(Command& command, ModeArguments& arguments) {
   Problem& problem = arguments.selection.problem;
   SelectionOptions& options = arguments.selection.options;
   command.positional("SHAPES", "Queries and keys as BATCHxTOKENS", arguments.inputs);
@@ -206,12 +207,12 @@ void define_selection(Command& command, Arguments& arguments) {
 struct Mode {
   const char* flag;
   const char* summary;
-  void (*define)(Command&, Arguments&);
+  void (*define)(Command&, ModeArguments&);
 };
 
 constexpr std::array modes{
     Mode{"--weights", "Finds the fastest tiles for packed weights, and times dense cuBLASLt beside them",
-         [](Command& command, Arguments& arguments) { define_weights_tuning(command, arguments.output); }},
+         [](Command& command, ModeArguments& arguments) { define_weights_tuning(command, arguments.output); }},
     Mode{"--decode", "Finds the fastest way to split decode's keys, and times the selection of pages", define_decode},
     Mode{"--dynamic", "Finds the fastest kernels for dynamic masks like the ones given", define_dynamic},
     Mode{"--topk", "Checks and times top-k", define_topk},
@@ -221,8 +222,8 @@ constexpr std::array modes{
 
 std::optional<int> run_operation_tuning(int argc, char** argv) {
   for (const Mode& mode : modes) {
-    if (std::count(argv, argv + argc, std::string_view(mode.flag)) == 0) continue;
-    Arguments arguments;
+    if (!std::ranges::contains(argv, argv + argc, std::string_view(mode.flag))) continue;
+    ModeArguments arguments;
     return run_program("ziggs-tune", concat(mode.summary, ", on the card that is there."), argc, argv,
                        [&](Command& command) {
                          command.flag(mode.flag, "Do this, and not the tuning of schedules", [] {});

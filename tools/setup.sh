@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds Ziggs on Debian or Ubuntu, and first installs whatever is missing.
+# Builds Ziggs on Debian or Ubuntu, and first installs whatever is missing. The compiler must be GCC 16 or later.
 #
 #   tools/setup.sh demo [CMAKE_OPTION...]   then compiles a shipped pattern and tunes it
 #   tools/setup.sh test [CMAKE_OPTION...]   then runs the tests
@@ -44,8 +44,8 @@ configure() {
   install_packages ca-certificates g++ cmake ninja-build pkg-config zlib1g-dev libzip-dev libxxhash-dev libeigen3-dev \
     nlohmann-json3-dev libcli11-dev libspdlog-dev catch2
   PATH=$venv/bin:$PATH
-  if ! printf 'cmake version 3.24\n%s\n' "$(cmake --version | head -n 1)" | sort -C -V; then
-    install_python_packages 'cmake>=3.24,<4'
+  if ! printf 'cmake version 4.4\n%s\n' "$(cmake --version | head -n 1)" | sort -C -V; then
+    install_python_packages 'cmake>=4.4'
     hash -r
   fi
   # Unlike -G, the variable leaves a build directory that has another generator alone.
@@ -66,7 +66,7 @@ main() {
       install_python_packages -r tests/requirements.txt
       # The tests build the wheel too, which then takes most of its objects from the cache.
       install_packages ccache
-      if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
+      if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD; fi
       configure -DZIGGS_TESTS=ON "${@:2}"
       cmake --build build --parallel "$(nproc)"
       ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)"

@@ -33,7 +33,7 @@ std::vector<int64_t> parse_tokens(std::string_view list) {
 
 std::vector<WeightLayout> layouts_in(const std::filesystem::path& input, const TuningArguments& arguments) {
   const std::string text = input.string();
-  if (text.find('x') != std::string::npos && text.find_first_not_of("0123456789x") == std::string::npos) {
+  if (text.contains('x') && text.find_first_not_of("0123456789x") == std::string::npos) {
     const auto [rows, columns] = parse_shape(text, "OUTPUTSxINPUTS");
     return {{rows, columns, arguments.group.value_or(WeightLayout().group), arguments.type.value_or(WeightType::bf16)}};
   }
@@ -68,7 +68,7 @@ ExitStatus tune_layers(const TuningArguments& arguments, TuningOutput& output) {
   for (const std::filesystem::path& input : arguments.inputs) {
     for (const WeightLayout& layout : layouts_in(input, arguments)) {
       slab_layout(layout);
-      if (std::ranges::count(layouts, layout) == 0) layouts.push_back(layout);
+      if (!std::ranges::contains(layouts, layout)) layouts.push_back(layout);
     }
   }
   output.start("tuning packed weights");

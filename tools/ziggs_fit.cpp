@@ -58,7 +58,7 @@ Recipe parse_recipe(const std::string& name) {
   std::ranges::replace_if(
       digits, [](unsigned char letter) { return std::isdigit(letter) == 0; }, ' ');
   std::istringstream numbers(digits);
-  const auto has = [&](const char* text) { return name.find(text) != std::string::npos; };
+  const auto has = [&](const char* text) { return name.contains(text); };
   Recipe recipe{.by_similarity = has("similar")};
   KernelConfig& kernel = recipe.kernel;
   kernel.engine = has("tile") ? Engine::tile : has("warp") ? Engine::warp : Engine::scalar;

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.4)
 project(ziggs_example LANGUAGES CXX)
 
 find_package(ziggs 0.1 REQUIRED)

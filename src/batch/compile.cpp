@@ -78,13 +78,12 @@ Outcome BatchCompiler::compile(const Input& input, Operation operation) {
   Work work{.name = input.name,
             .path = output_.schedule_path(input.name),
             .pattern = pattern,
+            .wanted = {.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens},
             .existing = output_.read(input.name),
             .source = input.path,
             .workload = about_file(input.path, [&] {
               return Workload(operation, pattern.mask, pattern.cell_tokens, pattern.problem, target_);
             })};
-  // Not in the list above: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
-  work.wanted = {.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens};
   const StoredProgram* stored =
       work.same_mask() ? find_program(*work.existing, operation, target_.name, work.workload.goal.problem) : nullptr;
 

@@ -26,7 +26,7 @@ Outcome attempt(const Input& input, const InputWork& work) {
   } catch (const std::exception& error) {
     Outcome outcome = failed_outcome(error);
     const std::string path = input.path.string();
-    if (outcome.error.find(path) == std::string::npos) outcome.error = path + ": " + outcome.error;
+    if (!outcome.error.contains(path)) outcome.error = path + ": " + outcome.error;
     return outcome;
   }
 }

@@ -35,7 +35,7 @@ GatheredKeys gather(const DecodeArguments& arguments, const RequestTables& table
   const int64_t length = tables.length(request);
   const auto pages = ceil_div<int64_t>(length, tables.page);
   std::vector<int32_t> numbers(pages);
-  std::iota(numbers.begin(), numbers.end(), 0);
+  std::ranges::iota(numbers, 0);
   if (arguments.selection != nullptr && (arguments.dense == nullptr || !arguments.dense[request])) {
     const int32_t* first = arguments.selection + (request * arguments.k.shape[1] + head) * arguments.selection_width;
     numbers.assign(first, first + arguments.selection_width);

@@ -79,7 +79,7 @@ std::vector<DecodeLaunch> DecodePlanner::choices(const DecodeWork& work) const {
   for (const int stages : stage_counts) {
     for (const int quarter_waves : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
       const DecodeLaunch launch = launch_of(quarter_waves * resident_warps(stages) / 4 / work.tiles, stages, work, 2);
-      if (std::ranges::count(all, launch) == 0) all.push_back(launch);
+      if (!std::ranges::contains(all, launch)) all.push_back(launch);
     }
   }
   return all;
@@ -102,7 +102,7 @@ std::vector<TunedDecode> DecodePlanner::read_tuned(const std::filesystem::path& 
     const auto number = [&] { return static_cast<int>(reader.get(INT32_MAX)); };
     const TunedDecode entry{{number(), number(), number() != 0}, {number(), number(), number()}};
     const auto [splits, stages, merge_warps] = entry.launch;
-    if (splits >= 1 && splits <= most_splits && std::ranges::count(stage_counts, stages) > 0 && merge_warps >= 1 &&
+    if (splits >= 1 && splits <= most_splits && std::ranges::contains(stage_counts, stages) && merge_warps >= 1 &&
         merge_warps <= most_merge_warps) {
       entries.push_back(entry);
     }

@@ -51,6 +51,7 @@ DeviceScope::DeviceScope(const Device& device) {
   check_cuda(driver().cuCtxPushCurrent(device.context), "select the device");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 DeviceScope::~DeviceScope() { driver().cuCtxPopCurrent(nullptr); }
 
 DeviceBuffer::DeviceBuffer(const Device& device, size_t bytes) : memory_(nullptr, Free{&device}), bytes_(bytes) {

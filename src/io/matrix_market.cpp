@@ -105,7 +105,7 @@ struct Banner {
 Banner read_banner(const Lines& lines) {
   const auto choice = [&](size_t index, std::initializer_list<std::string_view> known) {
     std::string word = lowercase(std::string(lines.words()[index]));
-    if (std::ranges::find(known, word) == known.end()) {
+    if (!std::ranges::contains(known, word)) {
       lines.refuse_here("has ", in_quotes(word), " where a word such as ", *known.begin(), " is expected");
     }
     return word;

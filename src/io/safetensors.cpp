@@ -12,7 +12,7 @@ namespace {
 using nlohmann::json;
 
 /// The format's own limit.
-constexpr uint64_t max_header_bytes = 100'000'000;
+constexpr uint64_t max_json_bytes = 100'000'000;
 
 struct KnownType {
   std::string_view dtype;
@@ -59,11 +59,11 @@ class SafetensorsFile final : public ArrayFile {
  public:
   explicit SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
     const auto source = open_source(path_);
-    const uint64_t header_bytes = source->read_integer(sizeof header_bytes);
-    if (header_bytes > max_header_bytes) refuse_format(path_, "a safetensors file");
-    if (header_bytes > source->remaining()) refuse("the file is cut short within its header.");
-    data_start_ = sizeof header_bytes + header_bytes;
-    const json header = json::parse(source->read_string(header_bytes), nullptr, /*allow_exceptions=*/false);
+    const uint64_t json_bytes = source->read_integer(sizeof json_bytes);
+    if (json_bytes > max_json_bytes) refuse_format(path_, "a safetensors file");
+    if (json_bytes > source->remaining()) refuse("the file is cut short within its header.");
+    data_start_ = sizeof json_bytes + json_bytes;
+    const json header = json::parse(source->read_string(json_bytes), nullptr, /*allow_exceptions=*/false);
     if (!header.is_object()) refuse("the safetensors header is not a JSON object.");
     for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
       if (name == "__metadata__") continue;

@@ -120,7 +120,7 @@ Mask window_of(const Mask& mask, Interval queries, Interval keys) {
   if (queries.begin == 0 && keys.begin == 0) return mask.cropped(queries.end, keys.end);
   const auto listed = [](Interval tokens) {
     std::vector<int64_t> list(tokens.end - tokens.begin);
-    std::iota(list.begin(), list.end(), tokens.begin);
+    std::ranges::iota(list, tokens.begin);
     return list;
   };
   return mask.permuted(listed(queries), listed(keys));

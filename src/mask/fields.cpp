@@ -83,8 +83,8 @@ void Fields::require(std::string_view key) const {
 std::optional<std::string> Fields::unknown_key(std::string_view known) const {
   const std::string list = concat(", ", known, ", ");
   for (const auto& [key, value] : object_->get_ref<const json::object_t&>()) {
-    if (key.empty() || key.find(',') != std::string::npos) return key;
-    if (list.find(concat(", ", key, ", ")) == std::string::npos) return key;
+    if (key.empty() || key.contains(',')) return key;
+    if (!list.contains(concat(", ", key, ", "))) return key;
   }
   return std::nullopt;
 }

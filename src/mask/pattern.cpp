@@ -25,7 +25,7 @@ constexpr int64_t small_mask_cells = 1024;
 bool is_json(const fs::path& path) { return lowercase(path.extension().string()) == ".json"; }
 
 bool is_mask_file(const fs::path& path) {
-  return std::ranges::count(mask_extensions, lowercase(path.extension().string())) != 0;
+  return std::ranges::contains(mask_extensions, lowercase(path.extension().string()));
 }
 
 /// The file of the same name that has the extension, in lower or upper case.

@@ -9,7 +9,7 @@
 namespace ziggs {
 
 template <class Plan, class Key>
-const Plan& kept_plan(const Key& problem, int device) {
+[[gnu::no_dangling]] const Plan& kept_plan(const Key& problem, int device) {
   static std::mutex mutex;
   static auto& plans = *new std::map<std::pair<Key, int>, Plan>;
   const std::lock_guard lock(mutex);

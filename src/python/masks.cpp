@@ -68,7 +68,7 @@ ffi::Tensor from_tiles(ffi::TensorView kinds, int64_t height, int64_t width, con
     if (rest.empty()) {
       chunk = more().cast<ffi::Tensor>();
       rest = host_elements<const uint8_t>("mask_mod's result", chunk, bool_dtype);
-      whole = whole && std::ranges::find(rest, 0) == rest.end();
+      whole = whole && !std::ranges::contains(rest, 0);
     }
     if (std::ssize(rest) < height * width) refuse("mask_mod gave too few values.");
     return std::exchange(rest, rest.subspan(height * width)).first(height * width);

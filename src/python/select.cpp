@@ -13,8 +13,8 @@ namespace {
 
 using MaybeCount = std::optional<int64_t>;
 /// The fields of SelectionOptions, in order.
-using Options = std::tuple<int64_t, std::string, MaybeCount, std::optional<double>, int64_t, int64_t, bool, MaybeCount,
-                           bool, MaybeCount, std::optional<double>, bool>;
+using OptionFields = std::tuple<int64_t, std::string, MaybeCount, std::optional<double>, int64_t, int64_t, bool,
+                                MaybeCount, bool, MaybeCount, std::optional<double>, bool>;
 
 ScoreType score_type(DLDataType dtype) {
   if (dtype == DLDataType{kDLBfloat, 16, 1}) return ScoreType::bf16;
@@ -41,7 +41,7 @@ void topk(View scores, int64_t k, MaybeView lengths, bool sorted, MaybeCount ste
   run_plan(kept_plan<TopkPlan>(rows.dtype, call.device()), call, arguments);
 }
 
-SelectionOptions options_of(const Options& options) {
+SelectionOptions options_of(const OptionFields& options) {
   const auto& [block, score, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale, ahead] =
       options;
   if (score != "mean" && score != "min_max") refuse("score is '", score, "', but it must be 'mean' or 'min_max'.");
@@ -49,7 +49,7 @@ SelectionOptions options_of(const Options& options) {
   return {block, kind, top_k, mass, sinks, local, causal, query_offset, share_heads, shortlist, scale, ahead};
 }
 
-Axes blocks_shape(View q, View k, const Options& options) {
+Axes blocks_shape(View q, View k, const OptionFields& options) {
   const Call call("q", q);
   return selection_shape(call.tensor("q", q).shape, call.tensor("k", k).shape, options_of(options));
 }
@@ -58,7 +58,7 @@ bool* blocks_data(const Call& call, const char* name, MaybeView blocks, const Ax
   return static_cast<bool*>(call.data(name, blocks, bool_dtype, {shape.begin(), shape.end()}));
 }
 
-void select_blocks(View q, View k, const Options& options, View kept) {
+void select_blocks(View q, View k, const OptionFields& options, View kept) {
   const Axes shape = blocks_shape(q, k, options);
   const Call call("q", q);
   const SelectionArguments arguments{call.tensor("q", q), call.tensor("k", k), blocks_data(call, "kept", kept, shape)};
@@ -66,7 +66,7 @@ void select_blocks(View q, View k, const Options& options, View kept) {
 }
 
 /// Returns the fields of Audit, in order.
-auto audit(View q, View k, View v, const Options& options, MaybeView dropped, View mass) {
+auto audit(View q, View k, View v, const OptionFields& options, MaybeView dropped, View mass) {
   const Axes shape = blocks_shape(q, k, options);
   const Call call("q", q);
   const AuditArguments arguments{call.tensor("q", q), call.tensor("k", k), call.tensor("v", v),

@@ -80,12 +80,13 @@ PackedLinearArguments arguments_of(const Call& call, View x, MaybeView bias, Vie
   return {call.tensor("x", x, 2), bias ? call.tensor("bias", *bias, 1) : Tensor(), call.tensor("out", out, 2)};
 }
 
-void linear(const Parts& parts, View x, MaybeView bias, View out) {
+void linear_on_cpu(const Parts& parts, View x, MaybeView bias, View out) {
   packed_linear_on_cpu(view_of(parts), arguments_of(Call("the layout", parts[0]), x, bias, out));
 }
 
 /// These plans hold no memory of their own, so they are all kept.
-const PackedLinearPlan& plan_for(const PackedLinearProblem& problem, int device, const std::string& tuning) {
+[[gnu::no_dangling]] const PackedLinearPlan& plan_for(const PackedLinearProblem& problem, int device,
+                                                      const std::string& tuning) {
   using Key = std::tuple<int64_t, int64_t, int, WeightType, DataType, int, std::string>;
   static std::mutex mutex;
   static auto& plans = *new std::map<Key, PackedLinearPlan>;
@@ -137,7 +138,7 @@ Names filter(const Names& names, const Names& include, const Names& exclude) {
 
 ZIGGS_EXPORT(pack_weights, pack)
 ZIGGS_EXPORT(unpack_weights, unpack)
-ZIGGS_EXPORT(packed_linear, linear)
+ZIGGS_EXPORT(packed_linear, linear_on_cpu)
 ZIGGS_EXPORT(arrange_weights, arrange)
 ZIGGS_EXPORT(packed_linear_on_gpu, linear_on_gpu)
 ZIGGS_EXPORT(check_tuning, check_tuning)

@@ -16,7 +16,7 @@ constexpr double shuffled_gain = 4;
 
 TokenOrder identity(int64_t tokens) {
   TokenOrder order(tokens);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   return order;
 }
 

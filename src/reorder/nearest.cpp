@@ -38,7 +38,7 @@ NearestFootprints::NearestFootprints(std::span<const Footprint> footprints)
   }
   parallel_for(lists_.size(), [&](size_t at) {
     std::vector<uint32_t> items(end_);
-    std::iota(items.begin(), items.end(), 0);
+    std::ranges::iota(items, 0);
     if (at > 0) sort_by_hashes(items, footprints, (at - 1) * hash_count / hashed_lists);
     items.push_back(end_);
     uint32_t before = end_;
@@ -76,7 +76,7 @@ std::optional<uint32_t> NearestFootprints::nearest(uint32_t item) {
   std::vector<uint32_t> candidates;
   for (const List& list : lists_) {
     for (const uint32_t other : {list[item].after, list[item].before}) {
-      if (other != end_ && std::ranges::find(candidates, other) == candidates.end()) candidates.push_back(other);
+      if (other != end_ && !std::ranges::contains(candidates, other)) candidates.push_back(other);
     }
   }
   // Every list shows the same two of those with equal hashes. They go first, or the unseen ones would be left behind.

@@ -125,7 +125,7 @@ Groups paired(Groups groups) {
 /// For each footprint, the first of those that it is linked to by shared columns. Equal hashes show such links.
 std::vector<uint32_t> families_of(std::span<const Footprint> footprints) {
   std::vector<uint32_t> family(footprints.size());
-  std::iota(family.begin(), family.end(), 0);
+  std::ranges::iota(family, 0);
   const auto root = [&](uint32_t item) {
     while (family[item] != item) item = family[item] = family[family[item]];
     return item;

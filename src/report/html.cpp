@@ -50,7 +50,7 @@ tr > :nth-child(-n + 4) { text-align: left }
 std::string escaped(std::string_view text) {
   std::string html;
   for (const char letter : printable(text)) {
-    const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    const bool special = std::string_view("&<>\"'").contains(letter);
     html += special ? concat("&#", int{letter}, ";") : std::string(1, letter);
   }
   return html;

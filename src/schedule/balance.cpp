@@ -35,7 +35,7 @@ struct Block {
   std::vector<Timed> tasks;
 };
 
-struct Launch {
+struct LaunchTasks {
   std::span<const SheetWork> sheets;
   std::span<const uint32_t> sheet_of_pool;
   int pooled_heads;
@@ -48,7 +48,7 @@ void sort_longest_first(std::span<Timed> tasks) { std::ranges::stable_sort(tasks
 
 /// The tasks of the key/value heads from `first` up to `end`, which count over the whole batch and every
 /// slice.
-std::vector<Timed> tasks_of_heads(const Launch& launch, int64_t first, int64_t end) {
+std::vector<Timed> tasks_of_heads(const LaunchTasks& launch, int64_t first, int64_t end) {
   const Problem& problem = launch.goal.problem;
   const Pools pools(launch.shape, launch.pooled_heads);
   std::vector<Timed> tasks;
@@ -121,7 +121,7 @@ void even_out(std::vector<Block>& blocks) {
 
 /// Takes as many key/value heads at a time as the L2 holds, and gives their tasks, longest first, to the block that is
 /// free first. A task that is too long for the time that its turn leaves goes before all others.
-std::vector<Block> spread(const Launch& launch) {
+std::vector<Block> spread(const LaunchTasks& launch) {
   const Goal& goal = launch.goal;
   const auto head_bytes =
       static_cast<double>(operand_bytes(goal.operation, goal.problem).streamed * launch.shape.keys) / launch.slices;

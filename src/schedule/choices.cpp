@@ -152,7 +152,7 @@ ActionFeatures Episode::describe_start(const Action& action, const Scene& scene)
 
 void Episode::list_starts(const Scene& scene, std::vector<Choice>& choices) const {
   const auto offer = [&](const Action& action) {
-    if (std::ranges::count(choices, action, &Choice::action) == 0)
+    if (!std::ranges::contains(choices, action, &Choice::action))
       choices.push_back({action, describe_start(action, scene)});
   };
   const Action greedy = choices.front().action;

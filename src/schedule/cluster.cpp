@@ -66,7 +66,7 @@ std::vector<uint32_t> cluster_sets(std::span<const ColumnSet* const> sets, size_
   std::vector<float> sizes;
   for (const ColumnSet* set : sets) sizes.push_back(static_cast<float>(count_columns(*set) + 1));
   std::vector<uint32_t> left(sets.size());
-  std::iota(left.begin(), left.end(), 0);
+  std::ranges::iota(left, 0);
 
   Coverage coverage(sets);
   std::vector<uint32_t> order;

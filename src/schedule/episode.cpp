@@ -116,8 +116,7 @@ Action Episode::pack(uint32_t seed) const {
       const auto score =
           static_cast<float>(std::popcount(filler.users & action.users) -
                              4 * std::popcount(filler.users & ~action.users) - (spare == 0 ? max_task_jobs : 0));
-      if (score > best_score &&
-          std::count(action.classes.begin(), action.classes.begin() + action.columns, index) == 0) {
+      if (score > best_score && !std::ranges::contains(std::span(action.classes).first(action.columns), index)) {
         best = index;
         best_count = count;
         best_score = score;

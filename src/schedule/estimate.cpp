@@ -102,7 +102,7 @@ std::vector<Sample> sample_pools(const Mask& mask, int pooled_heads) {
       work[pool] += static_cast<double>(of_plane[pools.plane(pool, head)]);
   }
   // Weighted by work, so that many empty pools do not outvote the ones that take the time.
-  const double total = std::accumulate(work.begin(), work.end(), 0.0);
+  const double total = std::ranges::fold_left(work, 0.0, std::plus());
   const double typical = std::inner_product(work.begin(), work.end(), work.begin(), 0.0) / total;
   std::vector<double> ascending = work;
   std::ranges::sort(ascending);

@@ -35,7 +35,7 @@ void split_row(const Row& row, int most, int width, std::vector<Row>& segments) 
 template <class Item>
 std::vector<std::vector<const Item*>> partition(std::span<const Item> items, size_t size, size_t wave, bool similar) {
   std::vector<uint32_t> order(items.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   if (similar && size > 1) {
     std::vector<const ColumnSet*> sets;
     for (const Item& item : items) sets.push_back(&item.columns);

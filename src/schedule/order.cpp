@@ -73,7 +73,7 @@ bool serves(const Order& order, const Demand& demand, size_t width) {
 
 Order plain_order(const Demand& demand, std::span<const uint32_t> positions, const Costs& costs, bool shared) {
   std::vector<uint32_t> ascending(positions.size());
-  std::iota(ascending.begin(), ascending.end(), 0);
+  std::ranges::iota(ascending, 0);
   std::ranges::sort(ascending, {}, [&](uint32_t column) { return positions[column]; });
 
   Order order;

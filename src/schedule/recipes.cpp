@@ -72,7 +72,7 @@ class Search {
     }
     std::ranges::sort(lengths);
     return {.count = std::ssize(lengths),
-            .columns = std::accumulate(lengths.begin(), lengths.end(), int64_t{0}),
+            .columns = std::ranges::fold_left(lengths, int64_t{0}, std::plus()),
             .longest = lengths.back(),
             .usual = *(std::ranges::upper_bound(lengths, 2 * lengths[lengths.size() / 2]) - 1)};
   }
@@ -243,7 +243,7 @@ class Search {
   void try_all(const Recipes& recipes) {
     const size_t known = ranked_.size();
     for (const Recipe& recipe : recipes) {
-      if (std::ranges::count(ranked_, recipe, &RankedRecipe::recipe) == 0) ranked_.push_back({recipe, 0});
+      if (!std::ranges::contains(ranked_, recipe, &RankedRecipe::recipe)) ranked_.push_back({recipe, 0});
     }
     parallel_for(ranked_.size() - known, [&](size_t at) {
       auto& [recipe, modelled_us] = ranked_[known + at];

@@ -95,7 +95,7 @@ class Annealer {
   /// The row that takes each row's place.
   std::vector<uint32_t> run(int64_t effort_per_row, const Regrouping& how) {
     std::vector<uint32_t> seats(rows_.size());
-    std::iota(seats.begin(), seats.end(), 0);
+    std::ranges::iota(seats, 0);
     const int64_t per_row = effort_per_row / (static_cast<int64_t>(words_) + move_words);
     // Finding a row's neighbours must not cost much more than its moves.
     if (per_row < std::max(least_moves_per_row, std::ssize(rows_) / 16) || jobs_.size() < 2) return seats;

@@ -10,7 +10,7 @@
 namespace ziggs {
 namespace {
 
-void require(bool condition, const char* fault) {
+void require_runnable(bool condition, const char* fault) {
   if (!condition) refuse("the program cannot run: ", fault, ".");
 }
 
@@ -24,15 +24,16 @@ class TaskReader {
       page_ = std::span(records_.pages).subspan(page * shape_.page_bytes(), shape_.page_bytes());
       first_load_ = static_cast<int>(slots_.size());
       const int loads = at<uint16_t>(0);
-      require(loads <= shape_.page_loads(), "a page has too many loads");
+      require_runnable(loads <= shape_.page_loads(), "a page has too many loads");
       for (int load = 0; load < loads; ++load) read_load(at<LoadRecord>(loads_offset(shape_), load));
       for (int consumer = 0; consumer < shape_.consumers; ++consumer) read_entries(consumer);
       for (int load = first_load_; load < first_load_ + loads; ++load) {
-        require(slots_[load].releases > 0, "nothing in its page waits for a load");
+        require_runnable(slots_[load].releases > 0, "nothing in its page waits for a load");
       }
     }
-    for (const Slot& slot : slots_) require(slot.releases == slot.record.releases(), "a load miscounts its users");
-    for (const Consumer& consumer : consumers_) require(!consumer.job, "a job is never stored");
+    for (const Slot& slot : slots_)
+      require_runnable(slot.releases == slot.record.releases(), "a load miscounts its users");
+    for (const Consumer& consumer : consumers_) require_runnable(!consumer.job, "a job is never stored");
     return std::move(task_);
   }
 
@@ -51,7 +52,8 @@ class TaskReader {
   template <class Value>
   [[nodiscard]] Value at(size_t offset, size_t index = 0) const {
     offset += index * sizeof(Value);
-    require(offset % alignof(Value) == 0 && offset + sizeof(Value) <= page_.size(), "a record lies outside its page");
+    require_runnable(offset % alignof(Value) == 0 && offset + sizeof(Value) <= page_.size(),
+                     "a record lies outside its page");
     Value value{};
     std::memcpy(&value, &page_[offset], sizeof value);
     return value;
@@ -67,9 +69,9 @@ class TaskReader {
       strips[strip].order = record.held() ? records_.held_order : records_.streamed_order;
       if (record.dirty()) strips[strip].kept = at<uint16_t>(kept_keys, strip);
     }
-    require(record.held() ? std::ssize(strips) <= int64_t{shape_.jobs_per_slot()} * shape_.strips()
-                          : std::ssize(strips) == shape_.key_pieces(),
-            "a load does not fit its slot");
+    require_runnable(record.held() ? std::ssize(strips) <= int64_t{shape_.jobs_per_slot()} * shape_.strips()
+                                   : std::ssize(strips) == shape_.key_pieces(),
+                     "a load does not fit its slot");
     slots_.push_back({record});
   }
 
@@ -78,7 +80,8 @@ class TaskReader {
     for (size_t offset = at<uint16_t>(entry_offsets_offset, index);; offset += sizeof(Entry)) {
       const auto entry = at<Entry>(offset);
       if (entry.kind() == EntryKind::turn) return;
-      require(consumer.job.has_value() != (entry.kind() == EntryKind::hold), "a consumer's entries are out of order");
+      require_runnable(consumer.job.has_value() != (entry.kind() == EntryKind::hold),
+                       "a consumer's entries are out of order");
       ReplayedJob& job = consumer.job ? *consumer.job : consumer.job.emplace();
       if (entry.kind() == EntryKind::step) {
         job.steps.push_back(read_step(consumer, entry));
@@ -90,7 +93,7 @@ class TaskReader {
       } else if (entry.kind() == EntryKind::hold) {
         const auto& strips = task_.loads[use(consumer, entry)];
         const ptrdiff_t first = ptrdiff_t{entry.payload} * shape_.strips();
-        require(first + shape_.strips() <= std::ssize(strips), "a job's rows are not in their slot");
+        require_runnable(first + shape_.strips() <= std::ssize(strips), "a job's rows are not in their slot");
         job.held.assign(strips.begin() + first, strips.begin() + first + shape_.strips());
       } else {
         for (int strip = 0; strip < shape_.strips(); ++strip) {
@@ -118,7 +121,7 @@ class TaskReader {
       step.tile_list = std::move(consumer.fetched.front());
       consumer.fetched.pop_front();
     }
-    require(!step.tile_list.empty(), "a step has no tile");
+    require_runnable(!step.tile_list.empty(), "a step has no tile");
     step.entry.payload = 0;
     for (size_t word = 0; word < step.tile_list.size(); ++word) {
       const bool live = shape_.listed || step.tile_list[word] != no_piece;
@@ -132,10 +135,11 @@ class TaskReader {
   /// load is issued.
   uint32_t use(Consumer& consumer, Entry entry) {
     const int load = first_load_ + entry.load();
-    require(load >= 0 && load < std::ssize(slots_), "an entry names a load that is not there");
+    require_runnable(load >= 0 && load < std::ssize(slots_), "an entry names a load that is not there");
     consumer.newest_load = std::max(consumer.newest_load, load);
-    require(consumer.newest_load - load < shape_.slots, "a job waits for a slot that it has yet to use");
-    require(slots_[load].record.held() == (entry.kind() == EntryKind::hold), "an entry names the wrong kind of load");
+    require_runnable(consumer.newest_load - load < shape_.slots, "a job waits for a slot that it has yet to use");
+    require_runnable(slots_[load].record.held() == (entry.kind() == EntryKind::hold),
+                     "an entry names the wrong kind of load");
     slots_[load].releases += shape_.warps;
     return load;
   }

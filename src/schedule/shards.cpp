@@ -33,7 +33,7 @@ HeadShares share_bundles(std::span<const int64_t> head_costs, int bundle_heads, 
   std::vector<int64_t> costs(head_costs.size() / bundle_heads);
   for (size_t head = 0; head < head_costs.size(); ++head) costs[head / bundle_heads] += head_costs[head];
   std::vector<size_t> order(costs.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t bundle) { return costs[bundle]; });
 
   HeadShares shares{bundle_heads, std::vector<std::vector<int64_t>>(rank_count), std::vector<int64_t>(rank_count)};

@@ -88,7 +88,7 @@ void validate_program(const Program& program, const MaskShape& shape) {
     require(sheet < used.size(), "a pool names a sheet that is not there");
     used[sheet] = true;
   }
-  require(std::ranges::count(used, false) == 0, "a sheet serves no pool");
+  require(!std::ranges::contains(used, false), "a sheet serves no pool");
 
   for (const Sheet& sheet : program.sheets) {
     int64_t segments = 0;

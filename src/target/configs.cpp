@@ -37,7 +37,7 @@ KernelConfig last_resort(const Problem& problem) {
   return {problem.dtype == DataType::fp32 ? Engine::scalar : Engine::warp, 4, 1, 16, 16, min_slots, 64};
 }
 
-bool is_one_of(int value, std::initializer_list<int> choices) { return std::ranges::count(choices, value) != 0; }
+bool is_one_of(int value, std::initializer_list<int> choices) { return std::ranges::contains(choices, value); }
 
 bool has_scalar_engine(Operation operation) { return !is_attention(operation) && operation != Operation::linear; }
 
@@ -206,7 +206,7 @@ std::vector<KernelConfig> default_configs(Operation operation, const Problem& pr
       if (too_wide && !is_attention(operation) && operation != Operation::sddmm) continue;
       shape.width = width;
       const auto config = largest_legal(shape);
-      if (config && std::ranges::count(configs, *config) == 0) configs.push_back(*config);
+      if (config && !std::ranges::contains(configs, *config)) configs.push_back(*config);
     }
   }
   if (configs.empty()) {

@@ -71,12 +71,12 @@ Target identify_target(std::string_view device_name, int arch, int multiprocesso
   for (const Target& known : known_targets()) {
     const bool same_model = name == known.name || name.starts_with(known.name + "-");
     // PCIe and NVL boards share a model's name, but not its clocks or its memory.
-    const bool other_board = name.find("pcie") != std::string::npos || name.find("nvl") != std::string::npos;
+    const bool other_board = name.contains("pcie") || name.contains("nvl");
     if (same_model && !other_board && known.arch == arch && known.multiprocessors == multiprocessors) return known;
     if (known.arch <= arch && known.arch > target.arch) target = known;
   }
   target.name =
-      std::ranges::count(known_targets(), name, &Target::name) == 0 ? name : concat(name, "-", multiprocessors);
+      !std::ranges::contains(known_targets(), name, &Target::name) ? name : concat(name, "-", multiprocessors);
   target.arch = arch;
   target.multiprocessors = multiprocessors;
   target.smem_bytes = smem_bytes;

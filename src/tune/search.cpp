@@ -100,7 +100,7 @@ void Search::add(const std::vector<Candidate>& candidates) {
   trials_.resize(results_.size());
 
   std::vector<size_t> waiting(candidates.size());
-  std::iota(waiting.begin(), waiting.end(), first);
+  std::ranges::iota(waiting, first);
   const auto has_winner = [&] { return std::ranges::any_of(results_, &CandidateResult::competes); };
   while (!waiting.empty()) {
     const bool needs_one = !has_winner();

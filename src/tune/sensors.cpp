@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 constexpr double clock_tolerance = 0.03;
 /// Two steps of the slowest counters, which move every 100 ms.
 constexpr double least_window_s = 0.18;
-constexpr double patience_s = 1;
+constexpr double counter_patience_s = 1;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -25,7 +25,7 @@ std::optional<double> watch_watts(const std::function<std::optional<double>()>& 
   std::optional<double> last_mj = read_mj();
   std::optional<double> opening_mj;
   auto opened = start;
-  while (last_mj && seconds_since(start) < patience_s) {
+  while (last_mj && seconds_since(start) < counter_patience_s) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     const std::optional<double> now_mj = read_mj();
     if (now_mj > last_mj && !opening_mj) {

@@ -24,7 +24,7 @@ bool is_scattered(const Mask& mask) { return tile_fill(mask) < 1.0 / 3; }
 std::vector<Recipe> shortlist(const std::vector<RankedRecipe>& ranked, size_t most, bool scattered) {
   std::vector<Recipe> recipes;
   for (const auto& [recipe, modelled_us] : ranked) {
-    const bool new_kernel = std::ranges::count(recipes, recipe.kernel, &Recipe::kernel) == 0;
+    const bool new_kernel = !std::ranges::contains(recipes, recipe.kernel, &Recipe::kernel);
     const bool has_chance = modelled_us <= kernel_margin * ranked.front().modelled_us ||
                             (scattered && recipe.kernel.engine == Engine::scalar);
     if (recipes.size() < most || (new_kernel && has_chance)) recipes.push_back(recipe);

@@ -41,7 +41,7 @@ std::vector<TunedTiles> usable_tiles(std::vector<TunedTiles> entries, const Weig
                                      const Target& target) {
   std::erase_if(entries, [&](const TunedTiles& entry) {
     return entry.gpu != target.name || entry.layout != layout ||
-           std::ranges::count(tile_shapes(target), entry.choice.tile) == 0;
+           !std::ranges::contains(tile_shapes(target), entry.choice.tile);
   });
   return entries;
 }

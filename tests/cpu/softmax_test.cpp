@@ -11,7 +11,7 @@ using Catch::Contains;
 
 namespace {
 
-void run_on_cpu(const Schedule& schedule, const Problem& problem, const SoftmaxArguments& arguments) {
+void run_softmax(const Schedule& schedule, const Problem& problem, const SoftmaxArguments& arguments) {
   run_softmax_on_cpu(build_softmax_records(schedule, problem), arguments);
 }
 
@@ -22,10 +22,10 @@ Schedule causal_blocks() {
 
 }  // namespace
 
-TEST_CASE("the softmax's records are right on the hard cases") { check_hard_softmax_cases(run_on_cpu); }
+TEST_CASE("the softmax's records are right on the hard cases") { check_hard_softmax_cases(run_softmax); }
 
 TEST_CASE("the softmax's records match float64 on random masks") {
-  for (uint64_t seed = 0; seed < 66; ++seed) check_random_softmax_case(run_on_cpu, seed);
+  for (uint64_t seed = 0; seed < 66; ++seed) check_random_softmax_case(run_softmax, seed);
 }
 
 TEST_CASE("the softmax stores a causal diagonal's mask once") {
@@ -40,7 +40,7 @@ TEST_CASE("arguments that do not fit the softmax are refused by name") {
   const auto refuses = [&](const char* message, const std::function<void(SoftmaxArguments&)>& change) {
     SoftmaxArguments arguments{scores.view, out.view};
     change(arguments);
-    CHECK_THROWS_WITH(run_on_cpu(causal_blocks(), problem, arguments), Contains(message));
+    CHECK_THROWS_WITH(run_softmax(causal_blocks(), problem, arguments), Contains(message));
   };
   refuses("scores has the shape [2, 35, 16, 16]", [](auto& given) { given.scores.shape[1] = 35; });
   refuses("out is bf16, but the plan is for fp32", [](auto& given) { given.out.dtype = DataType::bf16; });

@@ -13,7 +13,7 @@ namespace {
 
 std::vector<int64_t> shuffled(int64_t count, uint64_t seed) {
   std::vector<int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::shuffle(order.begin() + count / 2, order.end(), std::mt19937_64(seed));
   std::ranges::rotate(order, order.begin() + count / 3);
   return order;

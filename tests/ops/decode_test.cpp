@@ -14,10 +14,10 @@ using namespace ziggs;
 
 namespace {
 
-constexpr DataType dtype = DataType::bf16;
+constexpr DataType token_dtype = DataType::bf16;
 
 HostTensor normal(const Axes& shape, uint64_t seed) {
-  HostTensor tensor(dtype, shape);
+  HostTensor tensor(token_dtype, shape);
   tensor.fill_normal(seed, 1);
   return tensor;
 }
@@ -47,7 +47,7 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
   const bool fp8 = GENERATE(false, true);
   CAPTURE(target.name, fp8);
   const Axes shape{120, 2, 32, 128};
-  const Axes strides = ConstTensor::contiguous(nullptr, dtype, shape).strides;
+  const Axes strides = ConstTensor::contiguous(nullptr, token_dtype, shape).strides;
   const auto keys = random_elements(shape[0] * strides[0], fp8, 1);
   const auto values = random_elements(shape[0] * strides[0], fp8, 2);
   std::vector<int32_t> table(shape[0]);
@@ -55,13 +55,13 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
   const std::vector<int32_t> lengths{1280, 5, 777};
   const std::vector<int32_t> offsets{0, 1, 6, 17};
   const HostTensor q = normal({1, 8, 17, 128}, 3);
-  const DecodeProblem problem{dtype, fp8};
+  const DecodeProblem problem{token_dtype, fp8};
 
   const Requests requests{3, table.data(), 40, lengths.data(), offsets.data()};
-  HostTensor summaries(dtype, {120, 2, 2, 128});
+  HostTensor summaries(token_dtype, {120, 2, 2, 128});
   summaries.fill([](auto...) { return 0.0F; });
   const Mirror device_summaries(summaries.view);
-  const HostTensor out(dtype, q.view.shape);
+  const HostTensor out(token_dtype, q.view.shape);
   const Mirror device_out(out.view);
   std::vector<int32_t> selection(size_t{3} * 2 * 12);
   PageSummaryArguments summary{{keys.data(), fp8, shape, strides}, requests, summaries.view};
@@ -73,7 +73,7 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
                                 .selection = selection.data()};
   DecodeArguments decode{q.view,           summary.k, {values.data(), fp8, shape, strides}, requests, out.view,
                          selection.data(), 12};
-  const PageSelectionPlan on_cpu(dtype, cpu_device);
+  const PageSelectionPlan on_cpu(token_dtype, cpu_device);
   on_cpu.summarise(summary, nullptr);
   on_cpu.run(choice, {}, nullptr);
   DecodePlan(problem, cpu_device).run(decode, {}, nullptr);
@@ -92,7 +92,7 @@ TEST_CASE("decode with its selection of pages equals the CPU's") {
   choice.q = decode.q = device_q.view();
   decode.selection = choice.selection = copy(std::vector<int32_t>(selection.size(), -2));
   decode.out = device_out.view();
-  const GpuSelection selector(device, target, dtype);
+  const GpuSelection selector(device, target, token_dtype);
   selector.summarise(summary, nullptr);
   select_on_gpu(selector, selector.describe(choice));
   device_summaries.copy_back();
@@ -136,7 +136,7 @@ TEST_CASE("selection of blocks equals the CPU's") {
   const Mirror device_k(k.view);
   const DeviceBuffer kept(open_device(), wanted.size());
   kept.fill(0xff);
-  const GpuSelection selector(open_device(), target, dtype);
+  const GpuSelection selector(open_device(), target, token_dtype);
   select_on_gpu(selector, selector.describe({device_q.view(), device_k.view(), kept.data<bool>()}, options));
   CHECK((downloaded<uint8_t>(kept) == wanted));
 }

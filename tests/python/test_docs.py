@@ -133,4 +133,4 @@ def test_cpp_compiles():
     for page, each in pages.items():
         body = re.sub("#include.*", "", "".join("{" + block for block in each))
         source += f"void page_{page}() {{ {body} {'}' * len(each)} }}\n"
-    shell(f"c++ -std=c++20 -fsyntax-only -I{ROOT}/include -xc++ -", input=source)
+    shell(f"c++ -std=c++23 -fsyntax-only -I{ROOT}/include -xc++ -", input=source)

@@ -41,7 +41,7 @@ Mask neighbourhood(const std::string& keys) {
 
 TokenOrder shuffled(int64_t tokens, uint64_t seed) {
   TokenOrder order(tokens);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::shuffle(order, std::mt19937_64(seed));
   return order;
 }

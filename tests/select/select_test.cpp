@@ -71,7 +71,7 @@ Columns row_by_definition(const SelectionInputs& inputs, const SelectionOptions&
   }
 
   Columns order(keys.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t column) { return key_weights[column]; });
   for (const int64_t next : order) {
     double mass = 0;

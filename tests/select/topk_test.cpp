@@ -22,7 +22,7 @@ using Indices = std::vector<int64_t>;
 /// The definition, on numbers instead of bits.
 Indices by_sorting(const std::vector<float>& row, int64_t k, bool sorted) {
   Indices order(row.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, [&](int64_t left, int64_t right) {
     return !std::isnan(row[right]) && (std::isnan(row[left]) || row[left] > row[right]);
   });

@@ -26,7 +26,7 @@ void poison_row(const HostTensor& tensor, int64_t item, int64_t head, int64_t to
 
 std::vector<uint32_t> random_order(std::mt19937_64& random, int64_t tokens) {
   std::vector<uint32_t> order(tokens);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::shuffle(order.begin(), order.end(), random);
   return order;
 }

@@ -3,6 +3,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -21,7 +22,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("ZIGGS_CACHE", str(tmp_path / "cache"))
     # The build backend's name for the compiler differs from CMake's, so ccache would find nothing.
     monkeypatch.setenv("CXX", os.environ.get("CXX", "c++"))
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
+    # Nor would it unless the sources lie where they do from build/.
+    with tempfile.TemporaryDirectory(prefix="build-wheel-", dir=ROOT) as build:
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--config-settings=build-dir={build}", ROOT)
     (wheel,) = Path().glob("ziggs-*-py3-none-*.whl")
     run(sys.executable, "-m", "venv", "env")
     run("env/bin/pip", "install", "--no-deps", wheel)

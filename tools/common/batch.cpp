@@ -82,7 +82,7 @@ std::vector<Operation> parse_operations(std::string_view list) {
   for (size_t begin = 0, end = 0; end != std::string_view::npos; begin = end + 1) {
     end = list.find(',', begin);
     for (const Operation pass : passes_of(parse_choice<Operation>(list.substr(begin, end - begin), operation_names))) {
-      if (std::ranges::count(operations, pass) == 0) operations.push_back(pass);
+      if (!std::ranges::contains(operations, pass)) operations.push_back(pass);
     }
   }
   return operations;

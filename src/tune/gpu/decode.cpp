@@ -28,7 +28,7 @@ class RandomRequests {
  public:
   RandomRequests(const Device& device, const DecodeSizes& sizes, int64_t period)
       : lengths_(sizes.lengths()), width_(ceil_div(sizes.tokens, sizes.page)), table_(lengths_.size() * width_) {
-    std::iota(table_.begin(), table_.end(), 0);
+    std::ranges::iota(table_, 0);
     std::ranges::shuffle(table_, std::mt19937());
     device_table_ = DeviceBuffer::holding(device, table_);
     device_lengths_ = DeviceBuffer::holding(device, lengths_);
@@ -57,7 +57,7 @@ std::vector<int32_t> random_selection(const DecodeSizes& sizes, int64_t width) {
   std::mt19937 random;
   for (const int32_t length : sizes.lengths()) {
     std::vector<int32_t> pages(ceil_div<int64_t>(length, sizes.page));
-    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::iota(pages, 0);
     for (int64_t head = 0; head < sizes.kv_heads; ++head, row += width) std::ranges::sample(pages, row, width, random);
   }
   return selection;
