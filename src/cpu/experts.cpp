@@ -74,7 +74,7 @@ void run_experts_on_cpu(const ExpertsProblem& problem, const ExpertsArguments& a
   Matrix out = Matrix::Zero(x.rows(), x.cols());
   int64_t expert = 0;
   for (const auto& [places, tokens] : choices_by_expert(problem, arguments)) {
-    const ExpertPass pass(problem, arguments, expert++, x(tokens, Eigen::all));
+    const ExpertPass pass(problem, arguments, expert++, x(tokens, Eigen::indexing::all));
     for (int64_t row = 0; row < std::ssize(tokens); ++row)
       out.row(tokens[row]) += weights(places[row]) * pass.outputs.row(row);
   }
@@ -90,9 +90,9 @@ void run_experts_backward_on_cpu(const ExpertsProblem& problem, const ExpertsArg
   Matrix to_weights = Matrix::Zero(weights.rows(), weights.cols());
   int64_t expert = 0;
   for (const auto& [places, tokens] : choices_by_expert(problem, arguments)) {
-    const Matrix inputs = x(tokens, Eigen::all);
+    const Matrix inputs = x(tokens, Eigen::indexing::all);
     const ExpertPass pass(problem, arguments, expert, inputs);
-    Matrix to_outputs = to_out(tokens, Eigen::all);
+    Matrix to_outputs = to_out(tokens, Eigen::indexing::all);
     for (int64_t row = 0; row < std::ssize(tokens); ++row) {
       to_weights(places[row]) = to_outputs.row(row).dot(pass.outputs.row(row));
       to_outputs.row(row) *= weights(places[row]);
