@@ -78,7 +78,8 @@ Outcome BatchCompiler::compile(const Input& input, Operation operation) {
   Work work{.name = input.name,
             .path = output_.schedule_path(input.name),
             .pattern = pattern,
-            .wanted = {.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens},
+            // In bare braces, GCC 16 would destroy this twice if a later initialiser throws.
+            .wanted = ScheduleFile{.mask = encode_mask(pattern.mask), .cell_tokens = pattern.cell_tokens},
             .existing = output_.read(input.name),
             .source = input.path,
             .workload = about_file(input.path, [&] {

@@ -43,9 +43,9 @@ std::vector<double> decode_times(const Json& entry, const char* key) {
 }
 
 Readings decode_readings(const Json& entry) {
-  Readings readings{
-      .clocks = {entry.value("clocks_mhz", std::vector<double>()), entry.value("throttles", std::set<std::string>())},
-      .repeats = entry.value("repeats", 0)};
+  Readings readings{.clocks = Clocks{entry.value("clocks_mhz", std::vector<double>()),
+                                     entry.value("throttles", std::set<std::string>())},
+                    .repeats = entry.value("repeats", 0)};
   if (const auto energy = entry.find("energy"); energy != entry.end()) {
     readings.energy = Energy{energy->at("call_mj"), energy->at("watts")};
   }
