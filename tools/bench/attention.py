@@ -6,14 +6,9 @@ also with other runs. OUT/cases/ has each result as soon as it is known.
 """
 
 import argparse
-import gc
 import json
-import multiprocessing
-import os
 import time
 from collections import deque
-from multiprocessing import forkserver
-from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -25,18 +20,9 @@ from contest import Contest
 from driver import Result, card_name, make_parser, report_cases, result_path, run_program, write_masks
 from peers import SPECIALISED, Problem
 from timing import gpu_to_itself
+from workers import Job, finished_jobs, worker_context
 
 ALL_CASES = {case.name: case for case in CASES + HELD_OUT + HELD_OUT_TOKENS}
-
-
-def worker_context() -> Any:
-    """Workers share the slow imports, which must not start CUDA before the fork."""
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._inductor.compile_fx", "torch._inductor.choices", "ziggs"])
-    forkserver.ensure_running()
-    return context
 
 
 def passes_of(arguments: argparse.Namespace) -> list[str]:
@@ -45,10 +31,6 @@ def passes_of(arguments: argparse.Namespace) -> list[str]:
 
 def measure(name: str, arguments: argparse.Namespace, peers: list[str], tuned: Any) -> None:
     case = ALL_CASES[name]
-    os.nice(10)
-    gc.freeze()  # Collections while compiling then pass over what the imports made.
-    torch.set_num_threads(1)
-    torch.autograd.set_multithreading_enabled(False)  # Another thread would not share the lock holder's priority.
     start = time.process_time()
     mask = arguments.out / "masks" / f"{case.name}.npy"
     passes = passes_of(arguments)
@@ -80,21 +62,15 @@ def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
     context = worker_context()
     masks = write_masks(arguments, cases)
     tuned = context.Event()
-    waiting = deque((case, arguments.peers) for case in cases)
-    running: dict[Any, tuple[Any, Case, list[str]]] = {}
-    while waiting or running:
-        while waiting and len(running) < arguments.jobs:
-            case, peers = waiting.popleft()
-            worker = context.Process(None, measure, case.name, (case.name, arguments, peers, tuned), daemon=True)
-            worker.start()
-            running[worker.sentinel] = worker, case, peers
-        if not tuned.is_set():
-            tune(arguments, masks)
-            tuned.set()
-        for worker, case, peers in map(running.pop, wait(running)):
-            worker.join()
-            if peers and not result_path(arguments, case).exists():
-                waiting.append((case, []))
+    waiting: deque[Job] = deque((case.name, arguments, arguments.peers, tuned) for case in cases)
+
+    def tune_meanwhile() -> None:
+        tune(arguments, masks)
+        tuned.set()
+
+    for name, _, peers, _ in finished_jobs(context, measure, waiting, arguments.jobs, tune_meanwhile):
+        if peers and not result_path(arguments, ALL_CASES[name]).exists():
+            waiting.append((name, arguments, [], tuned))
 
 
 def main() -> None:

@@ -106,6 +106,7 @@ class Contest:
             signal.alarm(PATIENCE_S)
             start = time.monotonic()
             result = self.check_and_time()
+            signal.alarm(0)
             torch.cuda.empty_cache()
             return result | {"failures": self.failures, "gpu_s": time.monotonic() - start}
 

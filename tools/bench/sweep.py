@@ -5,13 +5,12 @@ causal one. Workers compile side by side, and take the GPU in turn. OUT/cases/ h
 """
 
 import argparse
-import gc
 import json
-import os
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 from statistics import geometric_mean
 
@@ -19,7 +18,6 @@ import flex
 import torch
 import ziggs
 from accuracy import relative_error, sampled_rows
-from attention import worker_context
 from cases import Case
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS, finalists_of
 from driver import Result, card_name, make_parser, print_table, report_cases, result_path, start_run
@@ -30,8 +28,10 @@ from sweep_cases import AXES, draw_case
 from timing import gpu_to_itself, in_turns, microseconds
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from workers import Job, finished_jobs, worker_context
 
 CHECKED_ROWS = 16
+MOST_TOKENS_ON_HOST = 2**16  # The host would take minutes over longer masks for Flex.
 PEAK_FLOP_PER_US = 1e9  # Dense SDPA is left out where even this rate would take it `HOPELESS` times as long as Ziggs.
 HOPELESS = 2
 BYTES_PER_US = {"h200": 4.3e6}  # Other cards count as an H100.
@@ -78,9 +78,9 @@ class Entry:
 
     def compile_flex(self) -> None:
         case = self.case
-        torch._dynamo.reset()
-        with gpu_to_itself():  # The host would take minutes over the longest masks.
-            mask = cache(partial(flex.block_mask, case, self.cells.cuda(), seed=self.seed))
+        is_long = case.tokens > MOST_TOKENS_ON_HOST
+        with gpu_to_itself() if is_long else nullcontext():
+            mask = cache(partial(flex.block_mask, case, self.cells.cuda() if is_long else self.cells, seed=self.seed))
             masks = {tile: mask(tile) for _, (tile, _) in flex.tunings(case, False)}
             torch.cuda.synchronize()
         for name, build in flex_attention(Problem(case, self.cells, self.seed, False, None), masks.__getitem__):
@@ -114,8 +114,6 @@ class Entry:
 
 
 def measure(name: str, arguments: argparse.Namespace) -> None:
-    gc.freeze()  # Collections then pass over what the imports made.
-    torch.set_num_threads(1)
     entry = Entry(draw_case(name, arguments.seed), arguments.seed)
     if arguments.flex:
         entry.compile_flex()
@@ -129,11 +127,10 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
 
 
 def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
-    with ProcessPoolExecutor(arguments.jobs, worker_context(), os.nice, (10,)) as pool:
-        longest_first = sorted(cases, key=lambda case: -case.tokens / case.block)
-        for case, future in [(case, pool.submit(measure, case.name, arguments)) for case in longest_first]:
-            if failure := future.exception():
-                print(f"{case.name}: {failure!r}", flush=True)
+    longest_first = sorted(cases, key=lambda case: -case.tokens / case.block)
+    waiting: deque[Job] = deque((case.name, arguments) for case in longest_first)
+    for name, _ in finished_jobs(worker_context(), measure, waiting, arguments.jobs):
+        print(name, "has ended", flush=True)
 
 
 def best_peer(result: Result) -> float | None:
