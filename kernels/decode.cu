@@ -102,9 +102,7 @@ class Attender {
   __forceinline__ void store(const TileRows& rows, u32 split, bool faulty) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float sum = softmax_.sum[half];
-      sum += __shfl_xor_sync(ptx::all_lanes, sum, 1);
-      sum += __shfl_xor_sync(ptx::all_lanes, sum, 2);
+      float sum = ptx::quad_sum(softmax_.sum[half]);
       if (faulty) sum = __int_as_float(0x7fffffff);
       const QueryRow row = rows.row(parameters_.group, half);
       if (!row.real) continue;

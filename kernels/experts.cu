@@ -11,7 +11,7 @@
 namespace ziggs::gemm {
 
 /// Both activations are `up * factor(gate)`, where GELU's gate is its up.
-__forceinline__ float sigmoid(float at) { return ptx::reciprocal(1 + ptx::exp2(-1.4426950408889634F * at)); }
+__forceinline__ float sigmoid(float at) { return ptx::reciprocal(1 + ptx::exp2(-ptx::log2_e * at)); }
 __forceinline__ float factor(float at) {
   return gated ? at * sigmoid(at) : 0.5F + 0.5F * erff(0.7071067811865476F * at);
 }
@@ -56,7 +56,7 @@ extern "C" __global__ void ZIGGS_PRODUCT weight_gradients(const __grid_constant_
 /// A warp for each assignment. A routing weight's gradient is the output's gradient times the expert's output, which
 /// equals the same product before the down projection, so the expert's output is not needed.
 extern "C" __global__ void activation_gradients(const Routing routing, const Slopes slopes) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u32 assignment = assignment_of_warp();
   if (assignment >= routing.assignments) return;
   const u32 token = assignment / routing.top_k;
@@ -81,8 +81,7 @@ extern "C" __global__ void activation_gradients(const Routing routing, const Slo
     if constexpr (gated) to_gates.store(slopes.to_projections.at(0, 0, row) + offset);
     to_ups.store(slopes.to_projections.at(0, up_part, row) + offset);
   }
-#pragma unroll
-  for (u32 bit = 1; bit < 32; bit *= 2) to_weight += __shfl_xor_sync(ptx::all_lanes, to_weight, bit);
+  to_weight = ptx::warp_sum(to_weight);
   if (ptx::lane() == 0) set_weight(slopes.to_weights, token, choice, to_weight);
 }
 

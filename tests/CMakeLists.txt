@@ -16,7 +16,7 @@ set_source_files_properties(support/main.cpp ops/skip.cpp
 set_source_files_properties(support/dense_attention.cpp support/masks.cpp support/tensor.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O1)
 
-# One program for each directory of src/.
+# One program for each directory here.
 set(areas io target mask schedule reorder cpu select weights tune report batch)
 if(ZIGGS_CUDA)
   list(APPEND areas gpu ops)
@@ -39,7 +39,7 @@ function(ziggs_pytest directory)
            COMMAND ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${directory})
   set_tests_properties(${directory} PROPERTIES
     ENVIRONMENT "ZIGGS_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=${PROJECT_BINARY_DIR}/python"
-    SKIP_REGULAR_EXPRESSION "No module named '?(pytest|numpy|scipy|torch)")
+    SKIP_REGULAR_EXPRESSION "No module named '?(pytest|numpy|scipy|torch)['\n]")
 endfunction()
 
 if(Python_EXECUTABLE)

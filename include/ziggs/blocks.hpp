@@ -29,7 +29,7 @@ class BlockLayout {
   [[nodiscard]] int64_t index(int64_t plane, int64_t block_row, int64_t block_column) const;
 
   /// The operand's shape. Where batch items have masks of their own it has room for the one with the most blocks, and
-  /// the operations neither read nor write the others' spare blocks.
+  /// the others' spare blocks are never read, though SDDMM may zero them.
   [[nodiscard]] Axes shape(int64_t batch, int64_t heads) const;
 
  private:

@@ -44,7 +44,7 @@ __forceinline__ void multiply_by_warpgroup(TileSums& sums, Corner corner, u32 sl
     const Ring previous = ring;
     ring.advance();
     start(true);
-    ptx::wgmma_wait_for_older();
+    ptx::wgmma_wait<1>();
     previous.release();
   }
   ptx::wgmma_wait();
@@ -158,7 +158,7 @@ __forceinline__ void run_product(const Product& product, Epilogue epilogue) {
   const u32 warp = ptx::uniform(threadIdx.x / 32);
   Ring::init_barriers(warp, hopper ? 1 : producer_warps, consumer_warps);
   Ring::enter();
-  follow_prior_launch();
+  ptx::follow_prior_launch();
 
   if (warp >= consumer_warps) {
     if constexpr (hopper) ptx::give_up_registers<40>();

@@ -15,12 +15,6 @@ constexpr u32 band_tiles = 16;
 
 __forceinline__ u32 tiles_of(u32 rows) { return (rows + tile_rows - 1) / tile_rows; }
 
-/// Each kernel of a run starts early and then waits for the one before it, and so for all the earlier ones.
-__forceinline__ void follow_prior_launch() {
-  ptx::start_dependent_launch();
-  ptx::wait_for_prior_launch();
-}
-
 __forceinline__ u32 expert_of(const Routing& routing, u32 assignment) {
   if (assignment >= routing.assignments) return nowhere;
   const u64 index = routing.wide_indices ? static_cast<const i64*>(routing.indices)[assignment]
@@ -67,7 +61,7 @@ struct Eight {
 /// A thread block for each chunk. Its warps count in turn, which makes the sort stable.
 extern "C" __global__ void rank_assignments(const Routing routing) {
   __shared__ u32 counts[max_experts];
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   for (u32 expert = threadIdx.x; expert < routing.experts; expert += routing_threads) counts[expert] = 0;
   __syncthreads();
   for (u32 offset = threadIdx.x; offset < routing.chunk_assignments; offset += routing_threads) {
@@ -94,7 +88,7 @@ extern "C" __global__ void rank_assignments(const Routing routing) {
 /// One thread block, with a thread for each expert.
 extern "C" __global__ void __launch_bounds__(max_experts) list_tiles(const Routing routing) {
   __shared__ u32 totals[max_experts];
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u32 expert = threadIdx.x;
   u32 rows = 0;
   constexpr u32 batch = 16;  // loads in flight
@@ -132,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(max_experts) list_tiles(const Routi
 
 /// A warp for each assignment copies its token to its row, in both exchanges. The second may have rows of no bytes.
 extern "C" __global__ void gather_rows(const Routing routing, const Exchange first, const Exchange second) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u32 assignment = assignment_of_warp();
   if (assignment >= routing.assignments) return;
   const u32 expert = expert_of(routing, assignment);
@@ -156,7 +150,7 @@ extern "C" __global__ void gather_rows(const Routing routing, const Exchange fir
 
 /// A thread block for each token adds up its rows, in the order of its choices.
 extern "C" __global__ void combine_rows(const Routing routing, const Exchange exchange, const RoutingWeights weights) {
-  follow_prior_launch();
+  ptx::follow_prior_launch();
   const u32 token = blockIdx.x;
   for (u32 offset = threadIdx.x * 16; offset < exchange.row_bytes; offset += routing_threads * 16) {
     Eight sums{};

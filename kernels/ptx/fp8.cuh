@@ -13,19 +13,14 @@ __forceinline__ u32 fp8_to_fp16(u16 pair) {
 }
 
 __forceinline__ float2 widen_fp8(u16 pair) {
-  const auto widen_half = [](u16 half) {
-    float result;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(half));
-    return result;
-  };
   if constexpr (hopper) {
     const u32 halves = fp8_to_fp16(pair);
-    return {widen_half(halves), widen_half(halves >> 16)};
+    return {widen_fp16(halves), widen_fp16(halves >> 16)};
   } else {
     // fp16 has one more bit of exponent, and a bias that is larger by 8.
     const auto one = [&](u32 bits) {
       return (bits & 0x7f) == 0x7f ? __int_as_float(0x7fffffff)
-                                   : 256 * widen_half((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+                                   : 256 * widen_fp16((bits & 0x80) << 8 | (bits & 0x7f) << 7);
     };
     return {one(pair), one(pair >> 8)};
   }

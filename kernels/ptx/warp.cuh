@@ -104,6 +104,12 @@ __forceinline__ u32 sum_through_lane(u32 value) {
   return value;
 }
 
+/// Over the four lanes that share a row of the accumulators.
+__forceinline__ float quad_sum(float part) {
+  part += __shfl_xor_sync(all_lanes, part, 1);
+  return part + __shfl_xor_sync(all_lanes, part, 2);
+}
+
 /// Counts once for the warp, from 0 to `last` and then from 0 again. Returns the count before.
 __forceinline__ u32 take_ticket(u32* counter, u32 last) {
   u32 ticket = 0;
@@ -134,7 +140,7 @@ __forceinline__ void wait_for_prior_launch() {
   if constexpr (hopper) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
-/// For a kernel in a chain of dependent launches.
+/// In a chain of dependent launches, each kernel starts early and then waits for the one before, and so for them all.
 __forceinline__ void follow_prior_launch() {
   start_dependent_launch();
   wait_for_prior_launch();

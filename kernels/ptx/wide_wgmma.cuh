@@ -27,7 +27,4 @@ __forceinline__ void wide_wgmma(float* sums, u64 a, u64 b, bool add) {
   // clang-format on
 }
 
-/// Waits for all but the last committed group.
-__forceinline__ void wgmma_wait_for_older() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
-
 }  // namespace ziggs::ptx

@@ -142,7 +142,7 @@ class AttentionJob {
   __forceinline__ Finish finish_row(const Origin& origin, const StripResult& result, const RunningSoftmax& softmax,
                                     int half) const {
     const Output& output = parameters_.output;
-    const float sum = quad_sum(softmax.sum[half]);
+    const float sum = ptx::quad_sum(softmax.sum[half]);
     const u32 row = fragment_row(ptx::lane(), 2 * half);
     const Destination destination = result.destination;
     const u32 query = result.tokens[half];

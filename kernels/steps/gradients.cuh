@@ -129,7 +129,7 @@ class GradientJob {
 #pragma unroll
     for (int row = 0; row < 2 * strips; ++row) {
       const RowAt query = rows[row];
-      float& centre = queries_[row].centre = quad_sum(queries_[row].centre);
+      float& centre = queries_[row].centre = ptx::quad_sum(queries_[row].centre);
       if (!queries_[row].attends()) continue;
       if (pass.to_log_sum_exp != nullptr) centre -= pass.to_log_sum_exp[query.index(parameters_.output)];
       pass.estimates.at(query.item, query.head, query.token / 16).centres[Notes::index(query.token % 16)] = centre;
@@ -256,8 +256,8 @@ class GradientJob {
     const u32 within = fragment_row(lane, 2 * row);
     QuerySums& sums = queries_[row];
     const float once = parameters_.options.precise ? 0.5F : 1;
-    sums.weights = quad_sum(sums.weights) * once;
-    sums.changes = quad_sum(sums.changes) * once;
+    sums.weights = ptx::quad_sum(sums.weights) * once;
+    sums.changes = ptx::quad_sum(sums.changes) * once;
     if (partial != no_partial) {
       Partial(parameters_.output, origin.first_partial + partial).statistics(within) = {sums.changes, sums.weights};
       return;

@@ -9,11 +9,6 @@ namespace ziggs {
 /// A row with no key gives zeros.
 __forceinline__ float normaliser(float sum) { return sum == 0 ? 0 : ptx::reciprocal(sum); }
 
-__forceinline__ float quad_sum(float part) {
-  part += __shfl_xor_sync(ptx::all_lanes, part, 1);
-  return part + __shfl_xor_sync(ptx::all_lanes, part, 2);
-}
-
 /// One strip's partial result: [16] rows of the sums over the values and then the keys, and [16] pairs of statistics.
 struct Partial {
   float* data;

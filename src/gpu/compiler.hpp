@@ -12,7 +12,7 @@ namespace ziggs {
 
 /// One compilation of a file under kernels/.
 struct KernelVariant {
-  std::string file;     ///< Such as "attention.cu".
+  std::string file;     ///< Such as "program.cu".
   int arch = 0;         ///< Compute capability times ten.
   bool hopper = false;  ///< Whether to use sm_90's own instructions. Without them, this is the sm_80 source.
   DataType dtype = DataType::bf16;

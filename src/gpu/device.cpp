@@ -70,12 +70,17 @@ void DeviceBuffer::Free::operator()(void* memory) const {
   driver().cuCtxPopCurrent(nullptr);
 }
 
+void copy_to_device(void* to, std::span<const std::byte> from) {
+  if (from.empty()) return;
+  check_cuda(driver().cuMemcpyHtoD(reinterpret_cast<CUdeviceptr>(to), from.data(), from.size()), "copy to the device");
+  // A copy from pageable memory returns once it is staged.
+  check_cuda(driver().cuStreamSynchronize(nullptr), "copy to the device");
+}
+
 void DeviceBuffer::upload(std::span<const std::byte> from, size_t offset) const {
   if (from.empty()) return;
   const DeviceScope scope(device());
-  check_cuda(driver().cuMemcpyHtoD(address() + offset, from.data(), from.size()), "copy to the device");
-  // A copy from pageable memory returns once it is staged.
-  check_cuda(driver().cuStreamSynchronize(nullptr), "copy to the device");
+  copy_to_device(data<std::byte>() + offset, from);
 }
 
 void DeviceBuffer::download(std::span<std::byte> to, size_t offset) const {

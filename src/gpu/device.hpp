@@ -68,4 +68,7 @@ class DeviceBuffer {
   size_t bytes_ = 0;
 };
 
+/// On the default stream of the current device. It returns once the copy is done.
+void copy_to_device(void* to, std::span<const std::byte> from);
+
 }  // namespace ziggs

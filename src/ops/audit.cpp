@@ -46,8 +46,8 @@ class GpuAudit {
            return std::vector<bool>(first, first + shape[3]);
          },
          [&](const BlockRow& row, int64_t head, auto&) { return compare_results(sparse, dense, grid_, row, head); }});
-    to_device(arguments_.dropped, std::as_bytes(std::span(dropped)));
-    to_device(arguments_.mass, std::as_bytes(std::span(mass)));
+    copy_to_device(arguments_.dropped, std::as_bytes(std::span(dropped)));
+    copy_to_device(arguments_.mass, std::as_bytes(std::span(mass)));
     return audit;
   }
 
@@ -105,13 +105,6 @@ class GpuAudit {
     const Kernel copy(device_, selection_variant(tensor.dtype, device_.target, device_.target.arch), "copy_elements");
     copy_tensor(device_, copy, tensor, Tensor::contiguous(packed.data(), tensor.dtype, tensor.shape), stream_);
     return ConstTensor::contiguous(to_host(packed), tensor.dtype, tensor.shape);
-  }
-
-  static void to_device(void* to, std::span<const std::byte> from) {
-    if (from.empty()) return;
-    check_cuda(driver().cuMemcpyHtoD(reinterpret_cast<CUdeviceptr>(to), from.data(), from.size()), "write an audit");
-    // A copy from pageable memory returns once it is staged.
-    check_cuda(driver().cuStreamSynchronize(nullptr), "write an audit");
   }
 
   AuditArguments arguments_;

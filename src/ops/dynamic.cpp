@@ -41,6 +41,7 @@ Mask mask_for_heads(const Mask& mask, int heads) {
 template <class Arguments>
 DynamicPlan<Arguments>::DynamicPlan(const DynamicProblem& problem, std::optional<int> device) : problem_(problem) {
   check_dynamic_block(problem.block);
+  check_problem(Arguments::operation, problem.problem, {.queries = 1, .keys = 1});
   if (device == cpu_device) return;
   const Device& gpu = open_device(device);
   const std::vector<Operation> passes = passes_of(Arguments::operation);

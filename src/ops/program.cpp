@@ -137,6 +137,7 @@ GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Pro
   work_ = DeviceBuffer::holding(device, launch.work);
   merges_ = DeviceBuffer::holding(device, launch.merges);
   has_dead_pairs_ = shape_.step == StepKind::sddmm && has_dead_pairs(workload);
+  has_spare_blocks_ = workload.mask.shape().batch > 1;
   if (has_dead_pairs_ && !shape_.listed) dead_pieces_ = DeviceBuffer::holding(device, dead_pieces(workload));
 }
 
@@ -301,7 +302,8 @@ void GpuProgram::run_sddmm(Operands operands, const Tasks& tasks, const Scratch&
   if (elements == 0) return;
   void* const result = operands.out.data;
   if (scratch.sums != nullptr) operands.out.data = scratch.sums;
-  if (has_dead_pairs_ && shape_.listed) {
+  // Every sum is narrowed into the result, so none may be left as the workspace had it.
+  if ((has_dead_pairs_ && shape_.listed) || (scratch.sums != nullptr && has_spare_blocks_)) {
     const size_t bytes = elements * (shape_.float_sums ? sizeof(float) : sizeof(uint16_t));
     check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(operands.out.data), 0, bytes, stream),
                "zero a tensor");

@@ -68,6 +68,7 @@ class GpuProgram {
   int blocks_ = 0;
   size_t partial_bytes_ = 0;
   bool has_dead_pairs_ = false;
+  bool has_spare_blocks_ = false;
   std::vector<std::shared_ptr<const std::byte>> pages_;  ///< Of each sheet. Plans share those of equal heads.
   DeviceBuffer token_masks_;
   DeviceBuffer listed_pairs_;

@@ -100,7 +100,7 @@ std::span<const uint32_t> row_strips(const Mask& mask, int64_t plane, int64_t ro
 }
 
 int natural_block(const Mask& mask) {
-  int block = 128;
+  int block = largest_unit;
   while (block > piece_tokens && !is_made_of(mask, block)) block /= 2;
   return block;
 }

@@ -179,7 +179,7 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
                           sparse_link_share * sparse_bytes * work.slices / (goal.target.l2_gb_per_s * 1e3);
   // Two limits that are close slow each other. Square roots, unlike powers, round alike everywhere.
   const auto fourth = [](double value) { return value * value * value * value; };
-  // A launch of its own reads the output and its gradient, to estimate the notes.
+  // The queries' pass has a launch before it, and also reads the output and its gradient.
   const double out_bytes = static_cast<double>(work.shape.queries) * problem.value_dim * element_bytes(problem.dtype) *
                            problem.heads * problem.batch;
   const double before_us =

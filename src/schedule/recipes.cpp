@@ -111,7 +111,7 @@ class Search {
 
   /// Each kernel, on the mask's own blocks. Tiles much smaller than those cannot win, and are slow to schedule.
   Recipes first_recipes() {
-    const auto queries = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(mask_.shape().queries, 128)));
+    const auto queries = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(mask_.shape().queries, largest_unit)));
     const int unit = std::clamp(queries, piece_tokens, natural_block(mask_));
     std::vector<KernelConfig> configs = default_configs(goal_.operation, goal_.problem, goal_.target);
     const int least_rows = std::min(unit, std::ranges::max(configs, {}, &KernelConfig::rows).rows) / 2;
@@ -133,7 +133,7 @@ class Search {
     if (std::ranges::all_of(recipes, too_large)) {
       for (Recipe& recipe : recipes) {
         recipe.pooled_heads = 1;
-        if (order_ != OrderKind::unshared) recipe.unit = 128;
+        if (order_ != OrderKind::unshared) recipe.unit = largest_unit;
       }
       check_size(mask_, std::ranges::min(recipes, {}, [&](const Recipe& each) { return live_blocks(mask_, each); }));
     }

@@ -135,3 +135,10 @@ def test_a_cuda_graph_follows_the_mask():
         graph.replay()
         torch.testing.assert_close(found, step(dynamic.compile(4096, 4096)), atol=0.03, rtol=0.02)
         assert all(map(torch.equal, found, step(dynamic)))
+
+
+def test_more_key_heads_than_query_heads_are_refused(device):
+    q, k = (torch.randn(1, heads, 32, 16, device=device) for heads in (2, 4))
+    mask = DynamicMask.from_blocks(torch.ones(1, 4, 2, 2, dtype=torch.bool, device=device), block=16)
+    with pytest.raises(ziggs.InputError, match="multiple of"):
+        ziggs.attention(q, k, k, mask)

@@ -122,3 +122,11 @@ def test_a_layers_state_holds_its_mask():
     other.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
     x = torch.randn(3, 32)
     assert torch.equal(other(x), saved(x))
+
+
+def test_spare_blocks_stay_zero_at_a_wide_dim(device):
+    schedule = ziggs.compile(torch.stack([torch.ones(4, 4), torch.eye(4)]).bool()[:, None], block=16)
+    q = torch.ones(2, 1, 64, 300, dtype=torch.bfloat16, device=device)
+    torch.full((2**14,), torch.nan, device=device)  # The workspace is likely to take its place.
+    out = ziggs.sddmm(q, q, schedule, scale=1)
+    assert (out[0] == 300).all() and (out[1, :4] == 300).all() and (out[1, 4:] == 0).all()
