@@ -7,6 +7,7 @@ selected pages alone. A step is a new token's work: summarising any page that it
 import contextlib
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import ziggs
@@ -14,9 +15,26 @@ from driver import Result, make_parser, print_table, save, start_run
 from timing import in_turns
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 64
 BACKENDS = SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION
 Work = Callable[[], object]
+
+
+class Setting(NamedTuple):
+    batch: int
+    tokens: int
+    stored: torch.dtype = torch.bfloat16
+    heads: int = 32
+    kv_heads: int = 8
+    dim: int = 128
+    page: int = 64
+
+    @property
+    def kept_pages(self) -> int:
+        return max(1, round(self.tokens / self.page / 10))
+
+    @property
+    def kept_bytes(self) -> int:
+        return self.batch * self.kv_heads * self.kept_pages * self.page * 2 * self.dim * self.stored.itemsize
 
 
 def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, Work]:
@@ -24,29 +42,31 @@ def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, 
 
     def attend(backend: SDPBackend, heads: int) -> torch.Tensor:
         with sdpa_kernel(backend):
-            queries = q.view(q.size(0), heads, -1, DIM)
-            return torch.nn.functional.scaled_dot_product_attention(queries, k, v, enable_gqa=heads != KV_HEADS)
+            queries = q.view(q.size(0), heads, -1, q.size(2))
+            return torch.nn.functional.scaled_dot_product_attention(queries, k, v, enable_gqa=heads != k.size(1))
 
     peers: dict[str, Work] = {}
     for backend in BACKENDS:
-        for heads in HEADS, KV_HEADS:
+        for heads in q.size(1), k.size(1):
             with contextlib.suppress(RuntimeError):
                 attend(backend, heads)
                 peers[f"{backend.name} as {heads} heads"] = partial(attend, backend, heads)
     return peers
 
 
-def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result:
-    q = torch.randn(batch, HEADS, DIM, device="cuda", dtype=torch.bfloat16)
-    k, v = (torch.randn(batch, KV_HEADS, tokens, DIM, device="cuda", dtype=q.dtype) for _ in "kv")
-    table = torch.randperm(batch * tokens // PAGE, device="cuda", dtype=torch.int32).view(batch, -1)
+def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work]]:
+    """Ziggs's parts, and the peers."""
+    batch, tokens, stored, heads, kv_heads, dim, page = setting
+    q = torch.randn(batch, heads, dim, device="cuda", dtype=torch.bfloat16)
+    k, v = (torch.randn(batch, kv_heads, tokens, dim, device="cuda", dtype=q.dtype) for _ in "kv")
+    table = torch.randperm(batch * tokens // page, device="cuda", dtype=torch.int32).view(batch, -1)
     order = table.flatten().argsort()
-    cache = [x.unflatten(2, (-1, PAGE)).transpose(1, 2).flatten(0, 1)[order].to(stored) for x in (k, v)]
+    cache = [x.unflatten(2, (-1, page)).transpose(1, 2).flatten(0, 1)[order].to(stored) for x in (k, v)]
     lengths = torch.full((batch,), tokens, device="cuda", dtype=torch.int32)
-    summaries = q.new_empty(table.numel(), KV_HEADS, 2, DIM)
+    summaries = q.new_empty(table.numel(), kv_heads, 2, dim)
     ziggs.summarise_pages(summaries, cache[0], table, lengths)
 
-    select = partial(ziggs.select_pages, q, summaries, table, lengths, page=PAGE, top_k=round(table.size(1) / 10))
+    select = partial(ziggs.select_pages, q, summaries, table, lengths, page=page, top_k=setting.kept_pages)
     decode = partial(ziggs.decode, q, cache[0], cache[1], table, lengths)
     selection = select()
 
@@ -54,9 +74,8 @@ def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result
         ziggs.summarise_pages(summaries, cache[0], table, lengths, new_tokens=1)
         return decode(selection=select())
 
-    peers = dense_peers(q, k, v)
     if stored == q.dtype:
-        exact = (q[0].view(KV_HEADS, -1, DIM).float() @ k[0].float().mT * DIM**-0.5).softmax(-1) @ v[0].float()
+        exact = (q[0].view(kv_heads, -1, dim).float() @ k[0].float().mT * dim**-0.5).softmax(-1) @ v[0].float()
         torch.testing.assert_close(decode(check=True)[0].float(), exact.flatten(0, 1), atol=1e-3, rtol=1e-2)
     ours: dict[str, Work] = {
         "sparse": partial(decode, selection=selection),
@@ -64,13 +83,18 @@ def measure(batch: int, tokens: int, stored: torch.dtype, rounds: int) -> Result
         "step": step,
         "all": decode,
     }
+    return ours, dense_peers(q, k, v)
+
+
+def measure(setting: Setting, rounds: int) -> Result:
+    ours, peers = contestants(setting)
     times = in_turns(ours | peers, rounds)
     fastest = min(peers, key=lambda name: times[name])
     return {
-        "Batch x tokens": f"{batch} x {tokens:,}",
-        "Pages": "bf16" if stored == q.dtype else "fp8",
+        "Batch x tokens": f"{setting.batch} x {setting.tokens:,}",
+        "Pages": "bf16" if setting.stored == torch.bfloat16 else "fp8",
         "Decode us": times["sparse"],
-        "TB/s": selection.numel() * PAGE * 2 * DIM * stored.itemsize / times["sparse"] / 1e6,
+        "TB/s": setting.kept_bytes / times["sparse"] / 1e6,
         "Selection us": times["select"],
         "Step us": times["step"],
         "All pages us": times["all"],
@@ -84,13 +108,8 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = start_run(parser)
-    settings = (
-        (16, 131_072, torch.bfloat16),
-        (16, 131_072, torch.float8_e4m3fn),
-        (1, 131_072, torch.bfloat16),
-        (64, 8192, torch.bfloat16),
-    )
-    rows = [measure(*setting, arguments.rounds) for setting in settings]
+    settings = Setting(16, 131_072), Setting(16, 131_072, torch.float8_e4m3fn), Setting(1, 131_072), Setting(64, 8192)
+    rows = [measure(setting, arguments.rounds) for setting in settings]
     print_table(rows)
     save(arguments, {"settings": rows})
 

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from cases import Case, write
@@ -14,9 +14,17 @@ from cases import Case, write
 Result = dict[str, Any]
 
 
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+AnyCase = TypeVar("AnyCase", bound=Named)
+
+
 def make_parser(
     description: str | None,
-    cases: Sequence[Case] = (),
+    cases: Sequence[Named] = (),
     held_out: Sequence[Case] = (),
     held_out_tokens: Sequence[Case] = (),
 ) -> argparse.ArgumentParser:
@@ -67,15 +75,15 @@ def save(arguments: argparse.Namespace, results: Result) -> None:
     print(f"\n{report['gpu']}, PyTorch {report['torch']}")
 
 
-def result_path(arguments: argparse.Namespace, case: Case) -> Path:
+def result_path(arguments: argparse.Namespace, case: Named) -> Path:
     return Path(arguments.out / "cases" / f"{case.name}.json")
 
 
 def report_cases(
     arguments: argparse.Namespace,
-    cases: list[Case],
-    measure_all: Callable[[argparse.Namespace, list[Case]], None],
-    print_results: Callable[[dict[Case, Result]], None],
+    cases: list[AnyCase],
+    measure_all: Callable[[argparse.Namespace, list[AnyCase]], None],
+    print_results: Callable[[dict[AnyCase, Result]], None],
     is_wrong: Callable[[Result], bool],
 ) -> None:
     """`measure_all` leaves each result at its `result_path`, unless --saved says that they are there."""
@@ -91,7 +99,7 @@ def report_cases(
     if results:
         print_results(results)
     if wrong := [case.name for case, result in results.items() if is_wrong(result)]:
-        raise SystemExit(f"Ziggs does not match float64 on {', '.join(wrong)}")
+        raise SystemExit(f"Ziggs is wrong on {', '.join(wrong)}")
     if missing := [case.name for case in cases if case not in results]:
         raise SystemExit(f"There is no result for {', '.join(missing)}")
 

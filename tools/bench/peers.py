@@ -22,6 +22,7 @@ from sparse_peers import require_small, triton_module
 from torch import Tensor
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._subclasses import FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from traced import traced_rule
 from triton.backends.nvidia.driver import CudaLauncher
@@ -106,6 +107,20 @@ def flex_attention(problem: Problem, masks: Callable[[tuple[int, int]], Any] | N
 
     for name, tiling in flex.tunings(problem.case, problem.backward):
         yield name, partial(build, *tiling)
+
+
+def dense_attention(case: Case) -> dict[str, Attend]:
+    """SDPA's backends, with no mask but the causal one."""
+
+    def attend(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        with sdpa_kernel(backend):
+            grouped = k.size(1) < q.size(1)
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=case.causal, enable_gqa=grouped)
+
+    backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+    if case.dtype == "float32":
+        backends = {"efficient": SDPBackend.EFFICIENT_ATTENTION}
+    return {f"Dense SDPA: {name}": partial(attend, backend) for name, backend in backends.items()}
 
 
 def flash_4_way(problem: Problem, attend: Attend) -> Way:

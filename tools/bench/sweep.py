@@ -1,6 +1,7 @@
 """Times untuned attention beside tuned FlexAttention, dense SDPA and the floor, on inputs that nothing was tuned to.
 
-Ziggs is `ziggs.attention` on what `ziggs.compile` returns. Dense SDPA is PyTorch's fastest backend with no mask but the
+Ziggs is `ziggs.attention` on what `ziggs.compile` returns, and Dynamic is the same on a `DynamicMask`.
+Dense SDPA is PyTorch's fastest backend with no mask but the
 causal one. Workers compile side by side, and take the GPU in turn. OUT/cases/ has each result as soon as it is known.
 """
 
@@ -20,44 +21,22 @@ import ziggs
 from accuracy import relative_error, sampled_rows
 from cases import Case
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS, finalists_of
-from driver import Result, card_name, make_parser, print_table, report_cases, result_path, start_run
+from driver import Result, make_parser, print_table, report_cases, result_path, start_run
 from flex import Attend
-from peers import Problem, attempt, flex_attention, require
+from floors import attention_floor_us
+from peers import Problem, attempt, dense_attention, flex_attention, require
 from plan import empty_tensors, tensors_of
 from sweep_cases import AXES, draw_case
 from timing import gpu_to_itself, in_turns, microseconds
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from workers import Job, finished_jobs, worker_context
 
 CHECKED_ROWS = 16
 MOST_TOKENS_ON_HOST = 2**16  # The host would take minutes over longer masks for Flex.
 PEAK_FLOP_PER_US = 1e9  # Dense SDPA is left out where even this rate would take it `HOPELESS` times as long as Ziggs.
 HOPELESS = 2
-BYTES_PER_US = {"h200": 4.3e6}  # Other cards count as an H100.
 SHORT_US, SHORT_SLACK_US = 20, 3  # A call this short may be this much slower than its peer.
-COLUMNS = {"Ziggs": "Ziggs", "Flex": "Tuned Flex", "dense": "Dense SDPA", "floor": "Floor"}
-
-
-def floor_us(case: Case, pairs: float) -> float:
-    """The larger of the live FLOP's time and that of moving Q, K, V and the output once."""
-    flop_per_us = 60e6 if case.dtype == "float32" else 500e6 if case.head_dim <= 64 else 680e6
-    elements = 2 * case.batch * (case.heads + case.kv_heads) * case.tokens * case.head_dim
-    moved = elements * getattr(torch, case.dtype).itemsize / BYTES_PER_US.get(card_name(), 3e6)
-    return float(max(4 * case.head_dim * pairs / flop_per_us, moved))
-
-
-def dense_ways(case: Case, inputs: list[Tensor]) -> dict[str, Callable[[], Tensor]]:
-    def attend(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        with sdpa_kernel(backend):
-            grouped = k.size(1) < q.size(1)
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=case.causal, enable_gqa=grouped)
-
-    if case.dtype == "float32":  # Only this backend takes it, and that one takes no groups.
-        repeated = (x.repeat_interleave(case.heads // x.size(1), 1) for x in inputs)
-        return {"dense: efficient": partial(attend, SDPBackend.EFFICIENT_ATTENTION, *repeated)}
-    backends = {"dense: cuDNN": SDPBackend.CUDNN_ATTENTION, "dense: flash": SDPBackend.FLASH_ATTENTION}
-    return {name: partial(attend, backend, *inputs) for name, backend in backends.items()}
+COLUMNS = {"Ziggs": "Ziggs", "Flex": "Tuned Flex", "Dense SDPA": "Dense SDPA", "floor": "Floor", "Dynamic": "Dynamic"}
 
 
 class Entry:
@@ -70,11 +49,15 @@ class Entry:
         self.schedule = ziggs.compile(cells, block=case.block, tokens=case.tokens, causal=case.causal)
         self.flex: dict[str, Attend] = {}
         self.failures: dict[str, str] = {}
+        q, k, v, _ = empty_tensors(case)
         start = time.monotonic()
         # The first call plans. Its one launch is too little to move another worker's medians.
-        q, k, v, _ = empty_tensors(case)
         ziggs.attention(q, k, v, self.schedule)
         self.plan_s = time.monotonic() - start
+        self.masks: dict[str, ziggs.Schedule | ziggs.DynamicMask] = {"Ziggs": self.schedule}
+        if case.block > 1:
+            self.masks["Dynamic"] = ziggs.DynamicMask.from_blocks(cells.cuda(), block=case.block, causal=case.causal)
+            ziggs.attention(q, k, v, self.masks["Dynamic"])
 
     def compile_flex(self) -> None:
         case = self.case
@@ -92,14 +75,24 @@ class Entry:
         torch.manual_seed(self.seed)
         inputs = tensors_of(case, "attention", 0, getattr(torch, case.dtype))[:3]
         index, exact = sampled_rows(case, self.cells, inputs, CHECKED_ROWS)
-        ours = partial(ziggs.attention, *inputs, schedule=self.schedule)
+        ours = {name: partial(ziggs.attention, *inputs, schedule=mask) for name, mask in self.masks.items()}
         all_pairs = case.batch * case.heads * case.tokens**2
-        result: Result = {"error": relative_error([ours()[index]], [exact]), "plan_s": self.plan_s}
-        result |= {"density": self.schedule.density, "floor": floor_us(case, all_pairs * self.schedule.density)}
+        error = max(relative_error([work()[index]], [exact]) for work in ours.values())
+        result: Result = {"error": error, "plan_s": self.plan_s}
+        result |= {
+            "density": self.schedule.density,
+            "floor": attention_floor_us(case, all_pairs * self.schedule.density),
+        }
 
         ways: dict[str, Callable[[], Tensor]] = {name: partial(attend, *inputs) for name, attend in self.flex.items()}
-        if 4 * case.head_dim * all_pairs / (1 + case.causal) / PEAK_FLOP_PER_US < HOPELESS * microseconds(ours):
-            ways |= dense_ways(case, inputs)
+        if 4 * case.head_dim * all_pairs / (1 + case.causal) / PEAK_FLOP_PER_US < HOPELESS * microseconds(
+            ours["Ziggs"]
+        ):
+            # The one backend that takes float32 takes no groups.
+            given = (
+                [x.repeat_interleave(case.heads // x.size(1), 1) for x in inputs] if case.dtype == "float32" else inputs
+            )
+            ways |= {name: partial(attend, *given) for name, attend in dense_attention(case).items()}
         peers = {}
         for name, work in ways.items():
             with attempt(self.failures, name):
@@ -108,9 +101,9 @@ class Entry:
                 peers[name] = work
         result["ways"] = in_turns(peers, 1)
         finalists = finalists_of(result["ways"])
-        times = in_turns({"Ziggs": ours} | {name: peers[name] for each in finalists.values() for name in each}, rounds)
+        times = in_turns(ours | {name: peers[name] for each in finalists.values() for name in each}, rounds)
         result |= {peer: min(times[name] for name in names) for peer, names in finalists.items()}
-        return result | {"Ziggs": times["Ziggs"], "failures": self.failures}
+        return result | {name: times[name] for name in ours} | {"failures": self.failures}
 
 
 def measure(name: str, arguments: argparse.Namespace) -> None:
@@ -134,7 +127,7 @@ def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
 
 
 def best_peer(result: Result) -> float | None:
-    return min((result[peer] for peer in ("Flex", "dense") if peer in result), default=None)
+    return min((result[peer] for peer in ("Flex", "Dense SDPA") if peer in result), default=None)
 
 
 def is_too_slow(result: Result) -> bool:
@@ -162,6 +155,9 @@ def print_results(results: dict[Case, Result]) -> None:
     print_table(case_row(case, result) for case, result in results.items())
     if speed_ups := [result["Flex"] / result["Ziggs"] for result in results.values() if "Flex" in result]:
         print(f"\nOver tuned Flex on {len(speed_ups)} cases: {geometric_mean(speed_ups):.2f}. The target is 1.5.")
+        ratios = [each["Flex"] / each["Dynamic"] for each in results.values() if {"Flex", "Dynamic"} <= each.keys()]
+        if ratios:
+            print(f"\nAs dynamic masks, on {len(ratios)} cases: {geometric_mean(ratios):.2f}.")
     gaps = [result["Ziggs"] / result["floor"] for result in results.values()]
     print(f"\nZiggs takes {geometric_mean(gaps):.2f} times the floor.")
     slow = [case.name for case, result in results.items() if is_too_slow(result)]

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,15 +55,18 @@ def with_mask(case: Case, kind: str, density: float, per_head: bool) -> Case:
     return replace(case, rule=table, draw=lambda rng: draw(rng) | np.eye(cells, dtype=bool), mask_heads=heads)
 
 
+def drawn_between(rng: np.random.Generator, least: float, most: float) -> float:
+    """Each order of magnitude is as likely."""
+    return float(np.exp(rng.uniform(np.log(least), np.log(most))))
+
+
 def draw_case(name: str, seed: int) -> Case:
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
 
     def pick(axis: str, *choices: Any) -> Any:
         return AXES[name].get(axis, choices[rng.integers(len(choices))])
 
-    def between(least: float, most: float) -> float:
-        return float(np.exp(rng.uniform(np.log(least), np.log(most))))
-
+    between = partial(drawn_between, rng)
     tokens = round(between(1500, 12000))
     tokens = pick("tokens", tokens, tokens // 128 * 128)
     block = pick("block", *(side for side in (16, 32, 64, 128) if 4 <= tokens / side <= MOST_CELLS**0.5))

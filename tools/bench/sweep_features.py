@@ -1,0 +1,85 @@
+"""Times every feature through Python on drawn sizes, beside its best peer and its floor.
+
+sweep.py has attention's forward pass. sparse_peers.py says where to get Triton's matmul.
+"""
+
+import argparse
+import json
+import signal
+import zlib
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
+from driver import Result, make_parser, print_table, report_cases, result_path, start_run
+from features import DRAWS, FEATURES, Draw
+from peers import attempt
+from timing import gpu_to_itself, in_turns
+from workers import Job, finished_jobs, worker_context
+
+
+class Item(NamedTuple):
+    feature: str
+    draw: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.feature}-{self.draw}"
+
+
+def measure(item: Item, arguments: argparse.Namespace) -> None:
+    """Setting up and compiling launch too little to move another worker's medians."""
+    torch.manual_seed(arguments.seed)
+    rng = np.random.default_rng([arguments.seed, zlib.crc32(item.name.encode())])
+    trial = FEATURES[item.feature](Draw(arguments, item.draw, rng))
+    trial.ours()
+    failures: dict[str, str] = {}
+    for name, work in trial.peers.items():
+        with attempt(failures, name):
+            work()
+    with gpu_to_itself():
+        signal.alarm(PATIENCE_S)
+        result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": trial.error(), "failures": failures}
+        ways = result["ways"] = in_turns({name: work for name, work in trial.peers.items() if name not in failures}, 1)
+        best = min(ways, key=ways.__getitem__)
+        result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]}, ROUNDS) | {"best": best}
+    result_path(arguments, item).write_text(json.dumps(result) + "\n")
+
+
+def measure_all(arguments: argparse.Namespace, items: list[Item]) -> None:
+    waiting: deque[Job] = deque((item, arguments) for item in items)
+    for item, _ in finished_jobs(worker_context(), measure, waiting, arguments.jobs):
+        print(item.name, "has ended", flush=True)
+
+
+def print_results(results: dict[Item, Result]) -> None:
+    print_table(
+        {
+            "Feature": item.feature,
+            "Sizes": result["sizes"],
+            "Ziggs": round(result["Ziggs"]),
+            "Best peer": result["best"].split(":")[0],
+            "Its time": round(result["peer"]),
+            "Floor": round(result["floor"]),
+            "Speed-up": result["peer"] / result["Ziggs"],
+        }
+        for item, result in results.items()
+    )
+
+
+def main() -> None:
+    items = [Item(feature, draw) for feature in FEATURES for draw in range(DRAWS)]
+    parser = make_parser(__doc__, items)
+    parser.add_argument("triton_matmul", type=Path)
+    parser.add_argument("--jobs", type=int, default=16, help="cases under way at once")
+    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
+    arguments = start_run(parser)
+    chosen = [item for item in items if item.name in arguments.only]
+    report_cases(arguments, chosen, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)
+
+
+if __name__ == "__main__":
+    main()
