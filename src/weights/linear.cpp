@@ -61,6 +61,7 @@ void check_arguments(const PackedLinearArguments& arguments, const WeightLayout&
   check_tensor("x", x, {1, 1, tokens, layout.columns}, is_quantised(layout.type) ? x.dtype : data_type_of(layout.type));
   if (bias.shape != Axes{}) check_tensor("bias", bias, {1, 1, 1, layout.rows}, bias.dtype);
   check_tensor("out", out, {1, 1, tokens, layout.rows}, out.dtype);
+  check_no_overlap("out", out);
 }
 
 float lift_token(const WeightLayout& layout, std::span<float> token, std::span<float> lifted) {

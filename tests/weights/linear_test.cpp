@@ -148,6 +148,8 @@ TEST_CASE("tensors that do not fit the weights are refused") {
   CHECK_THROWS_WITH(product(weights, HostTensor(DataType::bf16, {1, 1, 2, 12})), Contains("x has the shape"));
   CHECK_THROWS_WITH(product(weights, x, x.view), Contains("bias has the shape"));
   CHECK_THROWS_WITH(packed_linear_on_cpu(weights, {.x = x.view, .out = x.view}), Contains("out has the shape"));
+  const HostTensor one_row(DataType::bf16, {1, 1, 2, 3}, {0, 0, 0, 1});
+  CHECK_THROWS_WITH(packed_linear_on_cpu(weights, {.x = x.view, .out = one_row.view}), Contains("elements overlap"));
   CHECK(product(weights, HostTensor(DataType::bf16, {1, 1, 0, 10})).empty());
   weights.positions.pop_back();
   CHECK_THROWS_WITH(product(weights, x), Contains("positions take 8 bytes"));
