@@ -47,6 +47,4 @@ void check_gradient(const char* name, const Tensor& gradient, const ConstTensor&
   check_no_overlap(name, gradient);
 }
 
-void refuse_gpu(const std::string& work) { fail("there is no GPU kernel for ", work, ". It runs only on the CPU."); }
-
 }  // namespace ziggs

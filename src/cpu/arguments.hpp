@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cmath>
-#include <string>
 
 #include "ziggs/tensor.hpp"
 
@@ -23,8 +22,5 @@ void check_no_overlap(const char* name, const Tensor& out);
 
 /// Throws InputError unless `gradient` is an output like `of`.
 void check_gradient(const char* name, const Tensor& gradient, const ConstTensor& of);
-
-/// Throws Error for work that only the CPU can do.
-[[noreturn]] void refuse_gpu(const std::string& work);
 
 }  // namespace ziggs

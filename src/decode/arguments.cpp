@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/arguments.hpp"
+#include "select/grid.hpp"
 #include "support/math.hpp"
 #include "support/text.hpp"
 
@@ -146,9 +147,7 @@ int64_t selection_width(const PageSelectionArguments& arguments) {
   check_size("local_pages", arguments.local_pages, 1, most);
   check_size("top_k, which includes the sink and local pages,", arguments.top_k,
              arguments.sink_pages + arguments.local_pages, most);
-  if (arguments.mass && !(*arguments.mass > 0 && *arguments.mass <= 1)) {
-    refuse("mass is ", *arguments.mass, ", but it must be above 0 and at most 1.");
-  }
+  check_mass(arguments.mass);
   check_positive("scale", arguments.scale.value_or(1));
   const Requests& requests = arguments.requests;
   const int64_t run =

@@ -11,9 +11,7 @@ namespace ziggs {
 namespace {
 
 void check_range(const char* name, std::optional<int64_t> value, int64_t least) {
-  if (value && (*value < least || *value > max_mask_tokens)) {
-    refuse(name, " is ", *value, ", but it must be from ", least, " to ", max_mask_tokens, ".");
-  }
+  if (value) check_size(name, *value, least, max_mask_tokens);
 }
 
 void check_shapes(const Axes& q, const Axes& k) {
@@ -35,9 +33,7 @@ void check_options(const SelectionOptions& options, int64_t queries, int64_t key
   check_range("shortlist", options.shortlist, 1);
   check_range("query_offset", options.query_offset, -max_mask_tokens);
   if (!options.top_k && !options.mass) refuse("neither top_k nor mass is set. Give one of them, or both.");
-  if (options.mass && !(*options.mass > 0 && *options.mass <= 1)) {
-    refuse("mass is ", *options.mass, ", but it must be above 0 and at most 1.");
-  }
+  check_mass(options.mass);
   if (options.shortlist && options.top_k > options.shortlist) {
     refuse("shortlist is ", *options.shortlist, ", but it must be at least top_k, which is ", *options.top_k, ".");
   }
@@ -58,6 +54,10 @@ Interval block_tokens(int64_t index, int64_t block, int64_t tokens) {
 }
 
 }  // namespace
+
+void check_mass(std::optional<double> mass) {
+  if (mass && !(*mass > 0 && *mass <= 1)) refuse("mass is ", *mass, ", but it must be above 0 and at most 1.");
+}
 
 SelectionGrid::SelectionGrid(const Axes& q_shape, const Axes& k_shape, const SelectionOptions& options)
     : options_(options), queries_(q_shape[2]), keys_(k_shape[2]) {

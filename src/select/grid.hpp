@@ -7,6 +7,9 @@
 
 namespace ziggs {
 
+/// Throws InputError unless it is unset, or above 0 and at most 1.
+void check_mass(std::optional<double> mass);
+
 /// One block of queries, for the neighbouring heads that share a selection.
 struct BlockRow : Reach {
   int64_t item = 0;
