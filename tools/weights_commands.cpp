@@ -103,7 +103,7 @@ void define_pack(Command command, WeightsArguments& arguments) {
       "Examples:\n"
       "  ziggs-sched pack weight.npy --pattern 6:8 -o weight.zweights\n"
       "  ziggs-sched pack model-*.safetensors --prune --dtype int8 -o model.zweights\n"
-      "The rewrite is from SlideSparse (arXiv 2603.05232). Packed weights run on the CPU only.");
+      "The rewrite is from SlideSparse (arXiv 2603.05232).");
   command.action([&] { return run_pack(arguments); });
 }
 

@@ -94,7 +94,7 @@ void define_weights_tuning(Command& command, TuningOutput& output) {
   command.positional("LAYERS", ".zweights files, or shapes as OUTPUTSxINPUTS", arguments.inputs);
   command.option("--tokens", "N[,N]", "The numbers of tokens (default: 16,64,512,8192)",
                  [&](Text text) { arguments.tokens = parse_tokens(text); });
-  command.option("--pattern", "N:M", "The pattern of a shape (default: 6:8)",
+  command.option("--pattern", "Z:L", "The pattern of a shape (default: 6:8)",
                  [&](Text text) { arguments.group = parse_group(text); });
   command.option("--dtype", "bf16|fp16|int8|fp8", "The type of a shape (default: bf16)",
                  [&](Text text) { arguments.type = parse_weight_type(text); });
