@@ -72,14 +72,14 @@ Recipe parse_recipe(const std::string& name) {
   return recipe;
 }
 
-void observe(Observation& observation, const Case& of_case, const TuningRecord& record) {
-  const Program program = compile_recipe(of_case.mask, of_case.goal, observation.recipe, {}).program;
-  if (record.yardsticks &&
-      std::abs(count_figures(of_case.mask, program).live_flop - record.yardsticks->live_flop) > 1) {
+void observe(Observation& observation, const Workload& workload, const TuningRecord& record) {
+  const Program program = compile_recipe(workload.mask, workload.goal, observation.recipe, {}).program;
+  if (record.yardsticks && std::abs(count_figures(workload.user_mask, workload.mask, program).live_flop -
+                                    record.yardsticks->live_flop) > 1) {
     refuse("the tuning record is of another mask or problem.");
   }
   const std::vector<BlockLoad> blocks =
-      balance(program, of_case.mask.shape(), of_case.goal.problem, of_case.goal.target);
+      balance(program, workload.mask.shape(), workload.goal.problem, workload.goal.target);
   const auto busiest = std::ranges::max_element(blocks, {}, &BlockLoad::modelled_us);
   for (const BlockLoad& block : blocks) {
     for (const Assignment& assignment : block.assignments) {
@@ -102,7 +102,7 @@ Case load_case(const std::string& name, const Workload& workload, const TuningRe
     observations.push_back({parse_recipe(candidate.name), median_of(candidate.samples_us)});
   }
   if (observations.empty()) refuse("the tuning record has no measured candidate with greedy orders.");
-  parallel_for(observations.size(), [&](size_t at) { observe(observations[at], result, record); });
+  parallel_for(observations.size(), [&](size_t at) { observe(observations[at], workload, record); });
   result.least_us = std::ranges::min_element(observations, {}, &Observation::measured_us)->measured_us;
   const Recipe untuned = rank_recipes(result.mask, result.goal, OrderKind::learned, false).front().recipe;
   const auto found = std::ranges::find(observations, untuned, &Observation::recipe);

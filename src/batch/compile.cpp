@@ -1,7 +1,5 @@
 #include "batch/compile.hpp"
 
-#include <algorithm>
-
 #include "io/container.hpp"
 #include "io/file.hpp"
 #include "mask/stored.hpp"
@@ -53,12 +51,11 @@ struct BatchCompiler::Work {
   [[nodiscard]] bool same_mask() const { return existing && existing->mask == wanted.mask; }
 
   [[nodiscard]] Outcome report(const std::string& status, const StoredProgram& stored) const {
-    const Figures figures = count_figures(workload.mask_of(stored.program), stored.program);
+    const Figures figures = count_figures(pattern.mask, workload.mask_of(stored.program), stored.program);
     const Receipt receipt = stored.receipt.value_or(Receipt{});
     Outcome outcome{.summary = concat(status, " ", path.string(), ": ", one_line_summary(stored.program, figures)),
                     .fields = {{"status", status}, {"schedule", path.string()}}};
-    std::ranges::move(json_fields(pattern.mask, pattern.cell_tokens, stored.program, figures),
-                      std::back_inserter(outcome.fields));
+    outcome.fields.append_range(json_fields(pattern.mask, pattern.cell_tokens, stored.program, figures));
     outcome.fields.emplace_back("table_hits", receipt.table_hits);
     outcome.fields.emplace_back("table_misses", receipt.table_misses);
     return outcome;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iterator>
+#include <utility>
 
 #include "report/names.hpp"
 #include "schedule/balance.hpp"
@@ -10,6 +10,7 @@
 #include "schedule/file.hpp"
 #include "schedule/group.hpp"
 #include "schedule/simulate.hpp"
+#include "schedule/workload.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {
@@ -47,11 +48,15 @@ double flop_per_cycle(const Goal& goal, PeakShares shares) {
   return share * (peak_flop_per_cycle(goal) * goal.target.multiprocessors);
 }
 
+/// A dense kernel takes the user's mask, however the program splits or orders its tokens.
 double dense_us(const Mask& mask, const Goal& goal) {
-  const MaskShape& shape = mask.shape();
+  MaskShape shape = mask.shape();
+  const int streamed_heads = goal.problem.streamed_heads;
   const auto queries = static_cast<double>(shape.queries);
-  const double pairs = queries * (static_cast<double>(shape.keys) - (is_within_causal(mask) ? queries / 2 : 0));
+  const double pairs =
+      streamed_heads * queries * (static_cast<double>(shape.keys) - (is_within_causal(mask) ? queries / 2 : 0));
   const double flop = 2 * pair_dims(goal) * pairs * goal.problem.batch * goal.problem.heads;
+  if (streams_queries(goal.operation)) shape.queries = std::exchange(shape.keys, streamed_heads * shape.queries);
   return launch_us(goal, {.shape = shape, .live_pairs = pairs}, flop / flop_per_cycle(goal, dense_shares), 0);
 }
 
@@ -96,14 +101,14 @@ Goal goal_of(const Program& program) {
   return {.operation = program.operation, .problem = program.problem, .target = target};
 }
 
-Figures count_figures(const Mask& mask, const Program& program) {
+Figures count_figures(const Mask& mask, const Mask& held, const Program& program) {
   const Goal goal = goal_of(program);
-  Figures figures{.traffic = count_traffic(mask, program),
+  Figures figures{.traffic = count_traffic(held, program),
                   .metadata_bytes = metadata_bytes(program),
-                  .modelled_us = program_us(mask, program, goal),
+                  .modelled_us = program_us(held, program, goal),
                   .dense_modelled_us = dense_us(mask, goal)};
   for (const Sheet& sheet : program.sheets) figures.groups += std::ssize(sheet.tasks);
-  add_floor(figures, mask, goal);
+  add_floor(figures, held, goal);
   return figures;
 }
 
@@ -134,7 +139,7 @@ JsonFields json_fields(const Mask& mask, int64_t cell_tokens, const Program& pro
       {"metadata_bytes", figures.metadata_bytes},
       {"modelled_us", figures.modelled_us},
       {"dense_modelled_us", figures.dense_modelled_us}};
-  std::ranges::move(purpose_fields(program), std::inserter(fields, fields.begin()));
+  fields.insert_range(fields.begin(), purpose_fields(program));
   if (program.source == Source::measured) fields.emplace_back("measured_us", program.microseconds);
   return fields;
 }

@@ -18,12 +18,17 @@ namespace {
 /// Balancing lists every task of every head, so a huge batch is charted in part.
 constexpr int64_t max_charted_tasks = 1 << 21;
 
-std::string given_mask(const Mask& mask, int64_t head, const char* label = "As given.") {
-  const MaskShape& shape = mask.shape();
-  return picture(draw_mask(mask, shape.plane(0, head)), label,
-                 concat(format_count(shape.queries), " queries down and ", format_count(shape.keys), " keys across",
-                        shape.heads > 1 ? concat(", for head ", head) : "",
-                        shape.batch > 1 ? ", in the first batch item" : "", "."));
+/// `held` is the mask that the program's tasks cover, and `head` is one of its own.
+std::string held_picture(const Mask& held, const Program& program, int64_t head) {
+  const MaskShape& shape = held.shape();
+  const bool turned = streams_queries(program.operation);
+  const char* label = !program.parts.empty() ? "As reordered." : turned ? "Transposed." : "As given.";
+  const char* kind_of_head = program.problem.streamed_heads > 1 ? "key/value head " : "head ";
+  return picture(
+      draw_mask(held, shape.plane(0, head)), label,
+      concat(format_count(shape.queries), turned ? " keys" : " queries", " down and ", format_count(shape.keys),
+             turned ? " queries" : " keys", " across", shape.heads > 1 ? concat(", for ", kind_of_head, head) : "",
+             shape.batch > 1 ? ", in the first batch item" : "", "."));
 }
 
 std::string overview(const Program& program, const Figures& figures) {
@@ -53,7 +58,7 @@ std::string grouping(const Mask& mask, const Program& program, int64_t head) {
   const Task& median = *tasks[tasks.size() / 2];
   return concat(
       heading("The mask before and after grouping", "The darker a pixel is, the more of it is live."),
-      R"(<div class="row">)", given_mask(mask, head, program.parts.empty() ? "As given." : "As reordered."),
+      R"(<div class="row">)", held_picture(mask, program, head),
       picture(draw_grouped_rows(mask, program, pool), "Rows grouped.",
               concat("The rows", pooled_heads > 1 ? concat(" of ", pooled_heads, " heads") : "", ", sorted into ",
                      counted(std::ssize(tasks), "group"), ". A long row may be split among several.")),
@@ -112,12 +117,14 @@ std::string html_page(std::string_view name, const Schedule& schedule, int64_t h
     refuse("there is no head ", head, ": the mask has heads 0 to ", mask.shape().heads - 1, ".");
   }
   std::string page = element("p", describe_mask(schedule), "note");
-  if (schedule.programs.empty()) page += concat(R"(<section class="alone">)", given_mask(mask, head), "</section>\n");
+  if (schedule.programs.empty())
+    page += concat(R"(<section class="alone">)", held_picture(mask, {}, head), "</section>\n");
   if (reordered) page += reordering_section(*reordered, head);
   for (const Program& program : schedule.programs) {
     const Mask held = held_rows_mask(program, mask);
-    page += concat("<section>", overview(program, count_figures(held, program)), parts_pictures(mask, program, head),
-                   grouping(held, program, head), timing(held, program), "</section>\n");
+    page +=
+        concat("<section>", overview(program, count_figures(mask, held, program)), parts_pictures(mask, program, head),
+               grouping(held, program, head / program.problem.streamed_heads), timing(held, program), "</section>\n");
   }
   return whole_page(name, page);
 }

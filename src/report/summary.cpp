@@ -12,6 +12,7 @@ namespace {
 std::string times(double ratio) { return format_number(ratio) + " times"; }
 
 std::string describe_traffic(const Traffic& traffic) {
+  if (traffic.loaded_bytes == 0) return format_bytes(0);
   const double saving = static_cast<double>(traffic.unshared_bytes) / static_cast<double>(traffic.loaded_bytes);
   return concat(format_bytes(traffic.loaded_bytes), ", where unshared blocks would take ", times(saving), " as much");
 }
@@ -84,7 +85,7 @@ std::string one_line_summary(const Program& program, const Figures& figures) {
 std::vector<std::string> summary_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines{concat(name, ": ", describe_mask(schedule))};
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(held_rows_mask(program, schedule.mask), program);
+    const Figures figures = count_figures(schedule.mask, held_rows_mask(program, schedule.mask), program);
     lines.emplace_back();
     lines.push_back(describe_purpose(program));
     for (const Fact& fact : program_facts(program, figures)) lines.push_back(fact_line(fact));
@@ -96,7 +97,7 @@ std::vector<std::string> summary_lines(const std::string& name, const Schedule& 
 std::vector<std::string> json_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines;
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(held_rows_mask(program, schedule.mask), program);
+    const Figures figures = count_figures(schedule.mask, held_rows_mask(program, schedule.mask), program);
     lines.push_back(json_line(name, json_fields(schedule.mask, schedule.cell_tokens, program, figures)));
   }
   return lines;

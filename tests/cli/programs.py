@@ -27,8 +27,12 @@ def sched(*arguments: str | Path, status: int = 0, **options: Any) -> Result:
     return run(SCHED, *arguments, status=status, **options)
 
 
+def lines(result: Result) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
 def by_name(result: Result) -> dict[str, dict[str, Any]]:
-    records = [json.loads(line) for line in result.stdout.splitlines()]
+    records = lines(result)
     assert len(records) == len({record["name"] for record in records})
     return {record["name"]: record for record in records}
 

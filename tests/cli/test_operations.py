@@ -3,13 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import BIN, QUICK, exported, run, save_mask, sched, snapshot
+from programs import BIN, QUICK, exported, lines, run, save_mask, sched, snapshot
 
 OPERATIONS = ["attention", "sddmm", "spmm", "spmm-transposed", "linear"]
-
-
-def lines(result):
-    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def tune(*arguments, status=0):

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-from programs import ROOT, compile_quickly, exported, save_mask, sched
+from programs import QUICK, ROOT, compile_quickly, exported, lines, save_mask, sched
 
 
 class Page(HTMLParser):
@@ -52,6 +52,15 @@ def test_the_page_draws_the_chosen_head_before_and_after_grouping():
     assert "no head 2" in sched("show", "schedules/mask.zsched", "-o", "page.html", "--head", "2", status=2).stderr
 
 
+def test_backward_draws_the_key_value_head_of_the_chosen_head():
+    mask = save_mask("mask.npy", shape=(4, 128, 40))
+    sched("compile", "mask.npy", "--order", "greedy", "--op", "backward-keys", "--kv-heads", "2")
+    sched("show", "schedules/mask.zsched", "-o", "page.html", "--head", "3")
+    page = Page("page.html")
+    assert np.array_equal(visible_pixels(page.sources[0]), np.hstack([mask[2].T, mask[3].T]))
+    assert "40 keys down and 256 queries across, for key/value head 1" in page.text
+
+
 def test_it_draws_the_mask_before_and_after_reordering():
     row, column = np.indices((256, 256))
     mask = (row - column) % 4 == 0
@@ -62,7 +71,7 @@ def test_it_draws_the_mask_before_and_after_reordering():
     before, after, *_ = map(visible_pixels, Page("page.html").sources)
     assert np.array_equal(before, mask)
     assert np.array_equal(after, row // 64 == column // 64)
-    shared = json.loads(sched("show", "schedules/phases.zsched", "--shared-order", "--json").stdout.splitlines()[-1])
+    shared = lines(sched("show", "schedules/phases.zsched", "--shared-order", "--json"))[-1]
     assert (shared["pays"], shared["given_fill"], shared["fill"]) == (True, 0.25, 1)
     assert shared["modelled_us"] < shared["given_modelled_us"]
 
@@ -82,6 +91,25 @@ def test_it_says_whether_dense_attention_would_be_faster():
     sched("compile", "full.npy", "--block", "16", "--order", "unshared", "--smem", "40000")
     assert "would be slower" in sched("show", "schedules/diagonal.zsched").stdout
     assert "would be faster" in sched("show", "schedules/full.zsched").stdout
+
+
+def test_the_dense_time_does_not_depend_on_how_a_program_holds_the_mask():
+    problem = {"tokens": 1850, "batch": 16, "heads": 4, "dtype": "fp32"}
+    Path("mask.json").write_text(json.dumps(problem | {"pattern": "strided", "stride": 37, "causal": False}))
+    (split,) = lines(sched("compile", "mask.json", "--json"))
+    assert split["parts"] == 2
+    assert split["dense_modelled_us"] == lines(sched("show", "schedules/mask.zsched", "--json"))[0]["dense_modelled_us"]
+    (whole,) = lines(sched("compile", "mask.json", "--order", "greedy", "--json"))
+    assert split["dense_modelled_us"] == whole["dense_modelled_us"]
+
+    Path("mask.json").write_text(json.dumps(problem | {"pattern": "causal"}))
+    plain, transposed = lines(sched("compile", "mask.json", *QUICK, "--op", "spmm,spmm-transposed", "--json"))
+    assert plain["dense_modelled_us"] == transposed["dense_modelled_us"]
+
+
+def test_a_program_that_loads_nothing_is_not_compared_with_unshared_blocks():
+    np.save("empty.npy", np.zeros((8, 8), bool))
+    assert sched("compile", "empty.npy", "--op", "spmm").stdout.endswith("loads 0 B\n")
 
 
 def test_a_file_name_stays_text():
@@ -109,7 +137,7 @@ def test_a_version_1_file_stays_readable():
     shutil.copy(ROOT / "tests/cli/version-1.zsched", "old.zsched")
     row, column = np.indices((12, 12))
     assert np.array_equal(exported("old.zsched"), (abs(row - column) < 2) | (row == 0) | (column % 5 == 0))
-    programs = [json.loads(line) for line in sched("show", "old.zsched", "--json").stdout.splitlines()]
+    programs = lines(sched("show", "old.zsched", "--json"))
     assert [(program["op"], program["gpu"], program["head_dim"], program["block"]) for program in programs] == [
         ("attention", "a100", 64, 32),
         ("attention", "h100", 128, 32),

@@ -15,6 +15,10 @@ Schedule window_schedule(int64_t before, int64_t after) {
   return compile(mask_from({.queries = 1024, .keys = 1024}, live), {.batch = 64}, {.order = OrderKind::greedy});
 }
 
+Figures figures_of(const Schedule& schedule) {
+  return count_figures(schedule.mask, schedule.mask, schedule.programs.front());
+}
+
 }  // namespace
 
 TEST_CASE("figures read well") {
@@ -43,7 +47,7 @@ TEST_CASE("a measured time is never passed off as modelled") {
   program.source = Source::measured;
   program.microseconds = 12345;
   CHECK(describe_time(program) == "12.3 ms measured");
-  CHECK(count_figures(schedule.mask, program).modelled_us == Approx(modelled));
+  CHECK(figures_of(schedule).modelled_us == Approx(modelled));
 
   program.gpu = "a100-pcie-40gb";
   CHECK(goal_of(program).target.name == "a100");
@@ -51,16 +55,11 @@ TEST_CASE("a measured time is never passed off as modelled") {
 }
 
 TEST_CASE("a causal mask is compared with causal dense attention") {
-  const auto dense_us = [](const Schedule& schedule) {
-    return count_figures(schedule.mask, schedule.programs.front()).dense_modelled_us;
-  };
+  const auto dense_us = [](const Schedule& schedule) { return figures_of(schedule).dense_modelled_us; };
   CHECK(dense_us(window_schedule(100, 0)) < 0.7 * dense_us(window_schedule(100, 100)));
 }
 
 TEST_CASE("the floor is the live products or the operands' bytes, whichever take longer") {
-  const auto figures_of = [](const Schedule& schedule) {
-    return count_figures(schedule.mask, schedule.programs.front());
-  };
   const double planes = 64 * 16;
   const Figures diagonal = figures_of(window_schedule(0, 0));
   CHECK(diagonal.live_flop == planes * 1024 * 4 * 64);
