@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 
+#include "batch/run.hpp"
 #include "io/file.hpp"
 #include "mask/pattern.hpp"
 #include "schedule/compile.hpp"
@@ -119,7 +120,8 @@ int main(int count, char** arguments) {
     ziggs::write_file(arguments[3], table.encode());
     return 0;
   } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
-    return dynamic_cast<const ziggs::InputError*>(&error) != nullptr ? 2 : 1;
+    const ziggs::Outcome outcome = ziggs::failed_outcome(error);
+    std::cerr << "error: " << outcome.error << '\n';
+    return static_cast<int>(outcome.status);
   }
 }

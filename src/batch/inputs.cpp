@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "batch/output.hpp"
@@ -94,10 +95,8 @@ std::vector<Input> find_inputs(const std::vector<fs::path>& paths, Shard shard) 
     }
   }
   if (files_by_name.empty()) {
-    std::string places;
-    for (const fs::path& path : paths) places += (places.empty() ? "" : " or ") + path.string();
-    refuse("there is no pattern in ", places,
-           ". Patterns are .npy, .npz, .mtx and .safetensors files, and .json files ", "with a \"pattern\" key.");
+    refuse("there is no pattern in ", join(paths | std::views::transform(&fs::path::native), " or "),
+           ". Patterns are .npy, .npz, .mtx and .safetensors files, and .json files with a \"pattern\" key.");
   }
 
   std::vector<Input> inputs;

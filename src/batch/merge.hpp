@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -28,7 +27,7 @@ class BatchMerger {
  private:
   struct Files {
     std::vector<std::filesystem::path> schedules;
-    std::multimap<std::string, std::filesystem::path> records;  ///< By GPU.
+    std::multimap<std::string, std::filesystem::path> records;  ///< By `record_label`.
   };
 
   /// Notes the files, and merges the table into `orders` and the compiled kernels into `kernels`, by file name.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
 #include <locale>
 #include <system_error>
 
+#include "io/file.hpp"
 #include "support/text.hpp"
 
 namespace ziggs {
@@ -61,7 +61,7 @@ std::ifstream open_stream(const std::filesystem::path& path) {
   const bool regular = std::filesystem::is_regular_file(path, error);
   if (!regular) refuse("cannot read it: ", error ? error.message() : "it is not a regular file", ".");
   std::ifstream stream(path, std::ios::binary);
-  if (!stream) refuse("cannot read it: ", std::generic_category().message(errno), ".");
+  if (!stream) refuse("cannot read it: ", last_error(), ".");
   if (stream.peek() == std::ifstream::traits_type::eof()) refuse("the file is empty.");
   return stream;
 }

@@ -77,7 +77,7 @@ void read_coordinates(const ArrayFile& file, SparseArray& array) {
   if (!stacked) {
     const std::vector<int32_t> columns = read_indices(file, "col");
     require(columns.size() == coordinates.size(), "col");
-    coordinates.insert(coordinates.end(), columns.begin(), columns.end());
+    coordinates.append_range(columns);
   }
   require(coordinates.size() == array.shape.size() * values.size(), "data");
   const size_t last_axis = array.shape.size() - 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "mask/algebra.hpp"
 #include "mask/rows.hpp"
@@ -140,10 +141,8 @@ Cells read_sparse(const SparseArray& array, Storage storage, const PatternOption
 }
 
 std::string list_arrays(const std::vector<const ArrayInfo*>& arrays) {
-  std::string list;
-  for (const ArrayInfo* array : std::span(arrays).first(std::min(arrays.size(), most_names_listed))) {
-    list += concat(list.empty() ? "" : ", ", in_quotes(array->name), " ", show(array->shape));
-  }
+  const auto entry = [](const ArrayInfo* array) { return concat(in_quotes(array->name), " ", show(array->shape)); };
+  std::string list = join(arrays | std::views::take(most_names_listed) | std::views::transform(entry));
   if (arrays.size() > most_names_listed) list += concat(" and ", arrays.size() - most_names_listed, " more");
   return list;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "io/source.hpp"
@@ -142,7 +143,7 @@ Rule phi3(const Fields& fields, const Frame& frame) {
 Rule butterfly(const Fields& fields, const Frame& frame) {
   const int64_t block = frame.block.value_or(default_block);
   const int64_t span = count(fields, "span_blocks", 1, max_mask_tokens);
-  if ((span & (span - 1)) != 0) refuse("\"span_blocks\" is ", span, ", but must be a power of two.");
+  if (!std::has_single_bit<uint64_t>(span)) refuse("\"span_blocks\" is ", span, ", but must be a power of two.");
   const int64_t global_end = count(fields, "global_blocks", 0, 0) * block;
   const auto add_keys = [=](int64_t, int64_t position, RowKeys& row) {
     const int64_t own = position / block;

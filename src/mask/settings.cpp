@@ -1,5 +1,7 @@
 #include "mask/settings.hpp"
 
+#include <ranges>
+
 #include "io/source.hpp"
 #include "support/text.hpp"
 #include "target/target.hpp"
@@ -28,12 +30,10 @@ std::optional<Value> choice(const Fields& fields, std::string_view key,
                             std::initializer_list<std::pair<std::string_view, Value>> known) {
   const auto word = fields.text(key);
   if (!word) return std::nullopt;
-  std::string names;
   for (const auto& [name, value] : known) {
     if (name == lowercase(*word)) return value;
-    names += concat(names.empty() ? "" : ", ", name);
   }
-  refuse(in_quotes(key), " is ", in_quotes(*word), ", but must be one of ", names, ".");
+  refuse(in_quotes(key), " is ", in_quotes(*word), ", but must be one of ", join(std::views::keys(known)), ".");
 }
 
 template <class Value, class Other>

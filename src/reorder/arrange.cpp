@@ -27,7 +27,7 @@ TokenOrder where(TokenOrder tokens, const std::vector<bool>& live, bool wanted =
 
 /// Appends the tokens that have no pair.
 TokenOrder completed(TokenOrder order, const std::vector<bool>& live) {
-  std::ranges::copy(where(identity(std::ssize(live)), live, false), std::back_inserter(order));
+  order.append_range(where(identity(std::ssize(live)), live, false));
   return order;
 }
 

@@ -24,10 +24,10 @@ struct Groups {
   /// The lowest of its tokens.
   [[nodiscard]] int64_t lead(uint32_t group) const { return tokens[group * size]; }
   void append_tokens(uint32_t group, TokenOrder& order) const {
-    std::ranges::copy(std::span(tokens).subspan(group * size, size), std::back_inserter(order));
+    order.append_range(std::span(tokens).subspan(group * size, size));
   }
   void append_ungrouped(TokenOrder& order) const {
-    std::ranges::copy(std::span(tokens).subspan(footprints.size() * size), std::back_inserter(order));
+    order.append_range(std::span(tokens).subspan(footprints.size() * size));
   }
 };
 
@@ -117,7 +117,7 @@ Groups paired(Groups groups) {
     pairs.footprints.push_back(unite(groups.footprints[group], groups.footprints[partner]));
     groups.footprints[group] = groups.footprints[partner] = {};
   }
-  pairs.tokens.insert(pairs.tokens.end(), odd.begin(), odd.end());
+  pairs.tokens.append_range(odd);
   groups.append_ungrouped(pairs.tokens);
   return pairs;
 }
@@ -157,7 +157,7 @@ void smooth(std::vector<uint32_t>& chain, std::span<const Footprint> footprints,
   for (const auto& [first, path] : members) {
     std::vector<uint32_t> sorted = path;
     std::ranges::sort(sorted);
-    std::ranges::copy(length(sorted) < length(path) ? sorted : path, std::back_inserter(chain));
+    chain.append_range(length(sorted) < length(path) ? sorted : path);
   }
 }
 

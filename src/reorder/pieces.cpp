@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
-#include <utility>
 
 #include "mask/algebra.hpp"
 #include "mask/rows.hpp"
-#include "schedule/columns.hpp"
 
 namespace ziggs {
 namespace {

@@ -1,9 +1,9 @@
 #include "report/pictures.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 
+#include "mask/rows.hpp"
 #include "schedule/pools.hpp"
 #include "support/math.hpp"
 
@@ -24,8 +24,7 @@ void draw_strip(Canvas& canvas, const Mask& mask, uint32_t strip_id, int64_t top
     const int64_t right = std::min(keys.end, int64_t{run.first + run.count} * piece_tokens);
     const Piece& piece = mask.pieces()[run.piece];
     if (run.piece == full_piece || !by_token) {
-      double live = 0;
-      for (const uint16_t row : piece) live += std::popcount(row);
+      const auto live = static_cast<double>(live_bits(piece));
       canvas.fill({top, top + piece_tokens, left, right}, live / (piece_tokens * piece_tokens), hue);
       continue;
     }

@@ -2,20 +2,20 @@
 
 #include <array>
 #include <cmath>
-#include <iomanip>
+#include <format>
 
 #include "support/text.hpp"
 
 namespace ziggs {
 
-std::string fact_line(const Fact& fact) { return concat("  ", std::left, std::setw(10), fact.label, fact.text); }
+std::string fact_line(const Fact& fact) { return std::format("  {:10}{}", fact.label, fact.text); }
 
 std::string printable(std::string_view text) {
   std::string result;
   for (const char letter : text) {
     const int code = static_cast<unsigned char>(letter);
     if (code < 0x20 || code == 0x7f) {
-      result += concat("\\u", std::hex, std::setfill('0'), std::setw(4), code);
+      result += std::format("\\u{:04x}", code);
     } else {
       result += letter;
     }
@@ -30,7 +30,7 @@ std::string format_count(int64_t count) {
 }
 
 std::string format_number(double value) {
-  return std::abs(value) < 999 ? concat(std::setprecision(3), value) : concat(std::fixed, std::setprecision(0), value);
+  return std::abs(value) < 999 ? std::format("{:.3g}", value) : std::format("{:.0f}", value);
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -1,15 +1,13 @@
 #include "support/hash.hpp"
 
-#include <iomanip>
+#include <format>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "support/text.hpp"
-
 namespace ziggs {
 
-std::string Digest::hex() const { return concat(std::hex, std::setfill('0'), std::setw(16), high, std::setw(16), low); }
+std::string Digest::hex() const { return std::format("{:016x}{:016x}", high, low); }
 
 Digest digest_bytes(std::span<const std::byte> bytes, Digest previous) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(bytes.data(), bytes.size(), previous.high ^ previous.low);

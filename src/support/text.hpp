@@ -7,6 +7,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "ziggs/error.hpp"
 
@@ -20,12 +21,17 @@ std::string concat(const Parts&... parts) {
   return text.str();
 }
 
-/// A shape or its strides, as "[2, 8, 64]".
-inline std::string show(std::span<const int64_t> axes) {
+/// The items of a range, with `separator` between them.
+template <class Items>
+std::string join(const Items& items, std::string_view separator = ", ") {
   std::string text;
-  for (const int64_t axis : axes) text += concat(text.empty() ? "" : ", ", axis);
-  return concat('[', text, ']');
+  std::string_view before;
+  for (const auto& item : items) text += concat(std::exchange(before, separator), item);
+  return text;
 }
+
+/// A shape or its strides, as "[2, 8, 64]".
+inline std::string show(std::span<const int64_t> axes) { return concat('[', join(axes), ']'); }
 
 /// The enumerator with this name, where `names` is in the enumerators' order.
 template <class Enum>

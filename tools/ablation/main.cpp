@@ -192,8 +192,8 @@ void print_gaps(std::span<const Subject> subjects, const Arguments& arguments) {
   for (const Subject& subject : subjects) {
     const Gaps gaps = measure_gaps(subject, arguments);
     print_row(subject.name, gaps);
-    std::ranges::copy(gaps.greedy, std::back_inserter(all.greedy));
-    std::ranges::copy(gaps.learned, std::back_inserter(all.learned));
+    all.greedy.append_range(gaps.greedy);
+    all.learned.append_range(gaps.learned);
   }
   print_row("All", all);
 }

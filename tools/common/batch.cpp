@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <span>
 
-#include "batch/output.hpp"
 #include "report/names.hpp"
 #include "report/text.hpp"
 #include "schedule/workload.hpp"
@@ -62,8 +62,7 @@ void add_schedule_options(Command& command, BatchOptions& options, Text gpu_help
   command.section("The schedule");
   command.option("--op", "NAME[,NAME]", "attention (default), backward, sddmm, spmm, spmm-transposed or linear",
                  [&](Text text) { options.operations = parse_operations(text); });
-  std::string gpus;
-  for (const Target& target : known_targets()) gpus += (gpus.empty() ? "" : ", ") + target.name;
+  const std::string gpus = join(known_targets() | std::views::transform(&Target::name));
   command.option("--gpu", "NAME", concat(gpu_help, ": ", gpus), [&](Text text) { options.gpu = text; });
   command.option("--smem", "BYTES", "Shared memory that a thread block may use (default: all)",
                  [&](Text text) { options.smem_bytes = parse_integer(text, 1); });

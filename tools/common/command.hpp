@@ -73,9 +73,7 @@ double parse_positive(std::string_view text);
 template <class Enum>
 Enum parse_choice(std::string_view text, std::span<const std::string_view> names) {
   if (const auto found = find_named<Enum>(names, text)) return *found;
-  std::string choices;
-  for (const std::string_view name : names) choices += concat(choices.empty() ? "" : ", ", name);
-  refuse("'", text, "' is not supported. This release has: ", choices, ".");
+  refuse("'", text, "' is not supported. This release has: ", join(names), ".");
 }
 
 }  // namespace ziggs
