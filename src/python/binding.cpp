@@ -27,6 +27,10 @@ int narrow(int64_t length) {
   return static_cast<int>(length);
 }
 
+void check_axes(const char* name, ffi::TensorView view, int axes) {
+  if (view.ndim() != axes) refuse(name, " has the shape ", show(view.shape()), ", but it must have ", axes, " axes.");
+}
+
 Call::Call(const char* name, ffi::TensorView first) : first_name_(name), device_(plain(first.device())) {
   if (device_.device_type != kDLCPU && device_.device_type != kDLCUDA) {
     refuse(name, " is on ", device_name(device_), ", but it must be on the CPU or an NVIDIA GPU.");
@@ -48,9 +52,7 @@ void* Call::checked_data(const char* name, ffi::TensorView view) const {
 }
 
 Tensor Call::tensor(const char* name, ffi::TensorView view, int axes) const {
-  if (view.ndim() != axes) {
-    refuse(name, " has the shape ", show(view.shape()), ", but it must have ", axes, " axes.");
-  }
+  check_axes(name, view, axes);
   Tensor tensor{.data = checked_data(name, view), .shape = {1, 1, 1, 1}};
   if (view.dtype() == dtype_of<float>) {
     tensor.dtype = DataType::fp32;
@@ -77,10 +79,13 @@ void* Call::data(const char* name, std::optional<ffi::TensorView> view, DLDataTy
   return checked_data(name, *view);
 }
 
-ffi::Tensor Call::allocate(size_t bytes) const {
+Scratch Call::allocate(size_t bytes) const {
+  if (bytes == 0) return {};
   try {
     const auto length = static_cast<int64_t>(bytes);
-    return ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {&length, 1}, dtype_of<uint8_t>, device_);
+    const ffi::Tensor memory =
+        ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {&length, 1}, dtype_of<uint8_t>, device_);
+    return {memory, Workspace{memory.data_ptr(), bytes}};
   } catch (const ffi::Error& error) {
     if (error.kind() != "MemoryError") throw;
     // Trainers catch this type to retry with a smaller batch.

@@ -35,10 +35,23 @@ inline constexpr DLDataType bool_dtype{kDLBool, 8, 1};
 /// A tensor's axis, as the size of a problem.
 int narrow(int64_t length);
 
+void check_axes(const char* name, ffi::TensorView view, int axes);
+
+template <class Element>
+ffi::Bytes bytes_of(std::span<Element> elements) {
+  return {reinterpret_cast<const char*>(elements.data()), elements.size_bytes()};
+}
+
 /// A shape as an argument. Unlike a vector, it allocates nothing for a list in braces.
 struct Lengths : std::span<const int64_t> {
   using span::span;
   Lengths(std::initializer_list<int64_t> lengths) : span(lengths.begin(), lengths.size()) {}
+};
+
+/// A workspace with what owns its memory. It may be dropped once its work is queued on the call's stream.
+struct Scratch {
+  ffi::Tensor memory;
+  Workspace workspace;
 };
 
 /// The tensors of one call, which must all lie on the first one's device. Errors name the argument and both values.
@@ -62,8 +75,8 @@ class Call {
     return static_cast<Element*>(data(name, view, dtype_of<Element>, shape));
   }
 
-  /// Bytes from PyTorch's allocator, which may be dropped once their work is queued on `stream()`.
-  [[nodiscard]] ffi::Tensor allocate(size_t bytes) const;
+  /// From PyTorch's allocator, unless it is empty.
+  [[nodiscard]] Scratch allocate(size_t bytes) const;
 
   /// The first element of a tensor of any dtype and strides.
   [[nodiscard]] void* checked_data(const char* name, ffi::TensorView view) const;
@@ -72,6 +85,13 @@ class Call {
   const char* first_name_;
   DLDevice device_;
 };
+
+/// Runs on the call's stream, with a workspace from PyTorch's allocator.
+template <class Plan, class... Arguments>
+void run_plan(const Plan& plan, const Call& call, const Arguments&... arguments) {
+  const Scratch scratch = call.allocate(plan.workspace_bytes(arguments...));
+  plan.run(arguments..., scratch.workspace, call.stream());
+}
 
 /// The elements of a contiguous tensor in host memory, whatever its shape.
 template <class Element>

@@ -19,7 +19,7 @@ Tensor by_heads(const Call& call, const char* name, View view) {
 
 /// fp8 comes as bytes.
 PagedTensor paged(const Call& call, const char* name, View view, View like) {
-  if (view.ndim() != 4) refuse(name, " has the shape ", show(view.shape()), ", but it must have 4 axes.");
+  check_axes(name, view, 4);
   PagedTensor pages{call.checked_data(name, view), view.dtype() == dtype_of<uint8_t>};
   if (!pages.fp8 && view.dtype() != like.dtype()) {
     refuse(name, " is ", dtype_name(view.dtype()), ", but it must be ", dtype_name(like.dtype()), " or float8_e4m3fn.");
@@ -30,8 +30,7 @@ PagedTensor paged(const Call& call, const char* name, View view, View like) {
 }
 
 Requests requests_of(const Call& call, View page_table, View lengths, MaybeView query_offsets) {
-  if (page_table.ndim() != 2)
-    refuse("page_table has the shape ", show(page_table.shape()), ", but it must have 2 axes.");
+  check_axes("page_table", page_table, 2);
   const int64_t count = page_table.size(0);
   return {count, call.array<int32_t>("page_table", page_table, {count, page_table.size(1)}), page_table.size(1),
           call.array<int32_t>("lengths", lengths, {count}),

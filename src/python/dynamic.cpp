@@ -24,7 +24,7 @@ int block_of(int64_t code) { return narrow(code / 8); }
 
 DynamicMask mask_of(const Call& call, View view, int64_t code) {
   DynamicMask mask{.form = static_cast<MaskForm>(code % 4), .causal = code / 4 % 2 != 0};
-  if (view.ndim() != 4) refuse("the mask has the shape ", show(view.shape()), ", but it must have 4 axes.");
+  check_axes("the mask", view, 4);
   std::ranges::copy(view.shape(), mask.shape.begin());
   mask.data = call.data("the mask", view, mask.form == MaskForm::blocks ? bool_dtype : dtype_of<int32_t>, mask.shape);
   return mask;

@@ -27,13 +27,12 @@ void experts(View x, View indices, View routing_weights, View up, View down, May
       ExpertsProblem{narrow(up.size(0)), narrow(choices[1]), narrow(x.size(1)), narrow(up.size(1)), arguments.x.dtype,
                      gate ? Activation::swiglu : Activation::gelu},
       call.device());
-  const size_t needed = gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0));
-  const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
-  const Workspace workspace{needed == 0 ? nullptr : memory.data_ptr(), needed};
-  if (!gradients) return plan.run(arguments, workspace, call.stream());
+  const Scratch scratch =
+      call.allocate(gradients ? plan.backward_workspace_bytes(x.size(0)) : plan.workspace_bytes(x.size(0)));
+  if (!gradients) return plan.run(arguments, scratch.workspace, call.stream());
   const auto of = [&](size_t index, int axes) { return call.tensor("a gradient", gradients->at(index), axes); };
   plan.run_backward(arguments, {arguments.out, of(0, 2), of(1, 2), gate ? of(4, 3) : Tensor(), of(2, 3), of(3, 3)},
-                    workspace, call.stream());
+                    scratch.workspace, call.stream());
 }
 
 }  // namespace

@@ -16,12 +16,4 @@ template <class Plan, class Key>
   return plans.try_emplace({problem, device}, problem, device).first->second;
 }
 
-/// Runs on the call's stream, with a workspace from PyTorch's allocator.
-template <class Plan, class... Arguments>
-void run_plan(const Plan& plan, const Call& call, const Arguments&... arguments) {
-  const size_t needed = plan.workspace_bytes(arguments...);
-  const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
-  plan.run(arguments..., {needed == 0 ? nullptr : memory.data_ptr(), needed}, call.stream());
-}
-
 }  // namespace ziggs

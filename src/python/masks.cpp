@@ -25,8 +25,7 @@ ElementType element_type(DLDataType dtype) {
                                                                      {kDLFloat, floating},
                                                                      {kDLBfloat, bfloat16},
                                                                      {kDLFloat8_e4m3fn, float8_e4m3},
-                                                                     {kDLFloat8_e5m2, float8_e5m2},
-                                                                     {kDLComplex, complex}});
+                                                                     {kDLFloat8_e5m2, float8_e5m2}});
   for (const auto& [code, kind] : kinds) {
     if (code == dtype.code) return {kind, dtype.bits / 8U, false, dtype_name(dtype)};
   }
@@ -123,8 +122,7 @@ ffi::Tensor with_heads(ffi::TensorView handle, const std::vector<int64_t>& heads
 ffi::Array<ffi::Any> reordered(ffi::TensorView handle, const std::string& gpu, const std::string& sizes) {
   const auto schedule = schedule_of(handle);
   const SharedOrder found = reorder(schedule->mask, parse_problem(sizes, schedule->mask.shape()), gpu);
-  return {make_handle(found.pays ? found.schedule : *schedule),
-          ffi::Bytes(reinterpret_cast<const char*>(found.order.data()), std::span(found.order).size_bytes())};
+  return {make_handle(found.pays ? found.schedule : *schedule), bytes_of(std::span(found.order))};
 }
 
 }  // namespace

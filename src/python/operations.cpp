@@ -15,11 +15,7 @@ Problem problem_of(int64_t batch, int64_t heads, int64_t kv_heads, int64_t head_
 
 template <class Arguments>
 void run(const Call& call, Planner& planner, const PlanRequest& request, const Arguments& arguments) {
-  const Stream stream = call.stream();
-  const auto plan = planner.plan<Plan<Arguments>>(request, stream);
-  const size_t needed = plan->workspace_bytes(arguments);
-  if (needed == 0) return plan->run(arguments, {}, stream);
-  plan->run(arguments, {call.allocate(needed).data_ptr(), needed}, stream);
+  run_plan(*planner.plan<Plan<Arguments>>(request, call.stream()), call, arguments);
 }
 
 /// On a square mask the offset picks the rows. Any other mask was made for its queries' position, and keeps its rows.

@@ -62,10 +62,7 @@ void fill_mask(ffi::TensorView handle, ffi::TensorView out) {
 ffi::Array<ffi::Bytes> block_layout(ffi::TensorView handle) {
   const auto schedule = schedule_of(handle);
   const BlockLayout layout(schedule->mask, schedule->cell_tokens);
-  const auto bytes = [](auto values) {
-    return ffi::Bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-  };
-  return {bytes(layout.row_offsets()), bytes(layout.columns())};
+  return {bytes_of(layout.row_offsets()), bytes_of(layout.columns())};
 }
 
 std::vector<std::string> programs(ffi::TensorView handle) { return json_lines("", *schedule_of(handle)); }

@@ -26,8 +26,8 @@ ScoreType score_type(DLDataType dtype) {
 
 void topk(View scores, int64_t k, MaybeView lengths, bool sorted, MaybeCount steps, View values, View indices) {
   const Call call("scores", scores);
-  if (scores.ndim() != 4) refuse("scores has ", scores.ndim(), " axes, but it must have 4.");
-  ScoreRows rows{static_cast<char*>(scores.data_ptr()) + scores.byte_offset(), score_type(scores.dtype())};
+  check_axes("scores", scores, 4);
+  ScoreRows rows{call.checked_data("scores", scores), score_type(scores.dtype())};
   std::ranges::copy(scores.shape(), rows.shape.begin());
   std::ranges::copy(scores.strides(), rows.strides.begin());
   TopkArguments arguments{rows, k, sorted, call.array<int64_t>("lengths", lengths, {rows.rows()}),

@@ -104,10 +104,8 @@ void linear_on_gpu(View weights, const std::vector<int64_t>& layout, const std::
   const auto* bytes = call.array<const uint8_t>("the weight", weights, {weights.numel()});
   const PackedLinearPlan& plan =
       plan_for({layout_of(layout), arguments.x.dtype, arguments.x.dtype}, call.device(), tuning);
-  const size_t needed = plan.workspace_bytes(arguments);
-  const ffi::Tensor memory = needed == 0 ? ffi::Tensor() : call.allocate(needed);
-  plan.run(std::as_bytes(std::span(bytes, weights.numel())), arguments,
-           {needed == 0 ? nullptr : memory.data_ptr(), needed}, call.stream());
+  const Scratch scratch = call.allocate(plan.workspace_bytes(arguments));
+  plan.run(std::as_bytes(std::span(bytes, weights.numel())), arguments, scratch.workspace, call.stream());
 }
 
 void check_tuning(const std::string& path) { read_tuned_tiles(path); }
