@@ -1,3 +1,5 @@
+import sys
+
 import dense
 import pytest
 import torch
@@ -116,6 +118,10 @@ def test_padding_on_either_side(device, dtype):
     )
 
 
+def test_a_range_may_end_far_past_the_tokens(device):
+    check(inputs(device=device), causal(70), key_ranges=[[0, sys.maxsize], [0, 2**32 + 5]])
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_soft_cap_alibi_and_sinks_in_a_chunk(device, dtype):
     mask = random_mask(4, 100, 100) & causal(100)
@@ -154,6 +160,11 @@ def test_dropout_draws_its_seed_from_pytorch():
     torch.manual_seed(1)
     assert torch.equal(ziggs.attention(*arguments, dropout=0.5), first)
     assert not torch.equal(first, second)
+
+
+def test_a_seed_may_be_unsigned():
+    arguments = *inputs(), ziggs.compile(causal(70))
+    assert torch.equal(*(ziggs.attention(*arguments, dropout=0.5, seed=seed) for seed in (2**64 - 1, -1)))
 
 
 def test_crop(device):
@@ -207,6 +218,8 @@ def test_mismatched_tensors_are_named():
         ziggs.attention(q, k.to("meta"), v, schedule)
     with pytest.raises(TypeError, match="schedule is a Tensor"):
         ziggs.attention(q, k, v, causal(70))
+    with pytest.raises(TypeError, match="is_causal is not an option"):
+        ziggs.attention(q, k, v, schedule, is_causal=True)
 
 
 @needs_gpu

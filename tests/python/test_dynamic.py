@@ -2,6 +2,7 @@ import dense
 import pytest
 import torch
 import ziggs
+from conftest import needs_gpu
 from ziggs import DynamicMask
 
 
@@ -115,7 +116,7 @@ def test_a_mask_that_does_not_fit_is_refused(device, shape, settings, cause):
         ziggs.attention(*dense.inputs(queries=64, keys=80, device=device), mask)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_cuda_graph_follows_the_mask():
     """With many more tasks than thread blocks, and many pages in each."""
     q, k, v = dense.inputs(queries=4096, dim=64, dtype=torch.bfloat16, device="cuda", requires_grad=True)

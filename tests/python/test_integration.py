@@ -13,6 +13,7 @@ from conftest import needs_gpu
 from dense import inputs, random_mask
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensor, FakeTensorMode
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
@@ -131,6 +132,23 @@ def test_second_derivatives_are_refused():
     loss = ziggs.attention(*tensors, ziggs.compile(random_mask(70, 70))).square().sum()
     with pytest.raises(RuntimeError, match="differentiate twice"):
         torch.autograd.grad(loss, tensors, create_graph=True)[0].sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("name", ["attention", "sddmm"])
+def test_forward_mode_derivatives_are_refused(name):
+    q, *others = inputs()[: 3 if name == "attention" else 2]
+    schedule = ziggs.compile(random_mask(70, 70))
+
+    def function(q):
+        return getattr(ziggs, name)(q, *others, schedule)
+
+    with pytest.raises(ziggs.InputError, match="forward-mode"):
+        torch.func.jvp(function, (q,), (q,))
+    with forward_ad.dual_level():
+        function(q)
+        with pytest.raises(ziggs.InputError, match="forward-mode"):
+            function(forward_ad.make_dual(q, q))
 
 
 def test_threads_share_schedules(device):

@@ -20,6 +20,8 @@ FORMS = {
     "expanded": lambda mask: mask.expand(3, 5, -1, -1),
     "integers": lambda mask: mask.long(),
     "additive": lambda mask: torch.where(mask, 0, -torch.inf).bfloat16(),
+    "complex": lambda mask: mask * 1j,
+    "complex coo": lambda mask: (mask * 1j).to_sparse(),
     "parameter": lambda mask: torch.nn.Parameter(mask.float()),
     "coo": lambda mask: mask.to_sparse(),
     "csr": lambda mask: mask.float().to_sparse_csr(),

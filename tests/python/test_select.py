@@ -56,9 +56,9 @@ def test_topk_fills_short_rows_and_gives_the_filling_no_gradient(device):
 def test_topk_takes_empty_tensors_and_numpy_arrays():
     for shape, k in ((0, 5), 2), ((3, 5), 0), ((3, 0), 0):
         assert ziggs.topk(torch.ones(shape), k).indices.shape == (shape[0], k)
-    values, indices = ziggs.topk(np.arange(6, dtype=np.int8)[::-2], 2)
-    assert isinstance(values, np.ndarray)
-    assert (values.tolist(), indices.tolist()) == ([5, 3], [0, 1])
+    found = ziggs.topk(np.arange(6, dtype=np.int8)[::-2], 2)
+    assert isinstance(found.values, np.ndarray)
+    assert (found.values.tolist(), found.indices.tolist()) == ([5, 3], [0, 1])
 
 
 def test_one_query_selects_the_pages_with_the_highest_bound():

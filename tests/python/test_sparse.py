@@ -111,7 +111,14 @@ def test_a_pruned_layer_trains_as_its_dense_one(device, block):
         optimizer.zero_grad()
         sum(out.square().mean() for out in outputs).backward()
         optimizer.step()
-    assert pruned(x[:0]).shape == (0, 33, mask.size(0))
+
+
+def test_a_layer_with_no_tokens_gives_gradients_of_zero(device):
+    layer = ziggs.nn.BlockSparseLinear(torch.nn.Linear(16, 8), ziggs.compile(torch.eye(1, 2), block=8)).to(device)
+    with torch.autocast(device.type, torch.bfloat16):
+        out = layer(torch.zeros(0, 3, 16, device=device))
+    assert (out.shape, out.dtype) == ((0, 3, 8), torch.bfloat16)
+    assert not any(gradient.any() for gradient in torch.autograd.grad(out.sum(), [layer.weight, layer.bias]))
 
 
 def test_a_layers_state_holds_its_mask():

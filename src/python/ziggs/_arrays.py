@@ -22,6 +22,11 @@ def as_tensor(array: Any) -> torch.Tensor:
     return torch.from_dlpack(array)
 
 
+def as_int32(tensor: torch.Tensor) -> torch.Tensor:
+    """A value that is out of range does not wrap into it."""
+    return (tensor.clamp(-(2**31), 2**31 - 1) if tensor.dtype == torch.int64 else tensor).int()
+
+
 def _converted(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     first = next((value for value in (*arguments, *options.values()) if hasattr(value, "__dlpack__")), None)
 
@@ -35,7 +40,9 @@ def _converted(function: Callable[..., Any], arguments: tuple[Any, ...], options
         library = cast(Any, first).__array_namespace__()
     else:
         library = importlib.import_module(type(first).__module__.partition(".")[0])
-    return tuple(map(library.from_dlpack, result)) if isinstance(result, tuple) else library.from_dlpack(result)
+    if not isinstance(result, tuple):
+        return library.from_dlpack(result)
+    return getattr(result, "_make", tuple)(map(library.from_dlpack, result))
 
 
 def takes_arrays(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

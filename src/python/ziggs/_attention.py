@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from typing_extensions import Unpack
 
-from ._arrays import autocast, takes_arrays
+from ._arrays import as_int32, autocast, takes_arrays
 from ._dynamic import DynamicMask
-from ._native import InputError, define, is_plain, native, needs_grad
+from ._native import InputError, check_options, define, is_plain, native, needs_grad
 from ._schedule import Schedule, handle_of
 
 # What the operators take after q, k and v, in the order of the native function's arguments.
@@ -142,7 +142,7 @@ def _side_array(name: str, values: Any, q: Tensor, dtype: torch.dtype) -> Tensor
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, device=q.device)
     if tensor.dtype == torch.bool or (tensor.is_floating_point() and not dtype.is_floating_point):
         raise InputError(f"{name} is {tensor.dtype}, but it must be {dtype}.")
-    return tensor.to(dtype).contiguous()
+    return (as_int32(tensor) if dtype == torch.int32 else tensor.to(dtype)).contiguous()
 
 
 def _ordered_options(
@@ -160,11 +160,16 @@ def _ordered_options(
     sink_logits: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
+    **unknown: Any,
 ) -> tuple[Any, ...]:
+    if unknown:
+        check_options(unknown, Options.__annotations__)
     if isinstance(alibi_slopes, Tensor) and alibi_slopes.requires_grad and torch.is_grad_enabled():
         raise InputError("alibi_slopes requires a gradient, but it gets none. Detach it.")
     if dropout > 0 and seed is None:
         seed = torch.randint(2**62, (), device=q.device)
+    elif isinstance(seed, int) and seed >= 2**63:  # PyTorch's own seeds are unsigned.
+        seed -= 2**64
     return (
         _side_array("sink_logits", sink_logits, q, torch.float32),
         _side_array("query_ranges", query_ranges, q, torch.int32),

@@ -7,7 +7,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from ._arrays import takes_arrays
-from ._native import InputError, define, native, needs_grad
+from ._native import InputError, check_options, define, native, needs_grad
 
 # In the order of their bits.
 _FAULTS = (
@@ -119,9 +119,7 @@ def decode(
     """
     if needs_grad(q, k, v):
         raise InputError("decode has no gradient. Call it under torch.no_grad(), or detach q, k and v.")
-    for name in options:
-        if name not in _DEFAULTS:
-            raise TypeError(f"{name} is not an option. They are {', '.join(_DEFAULTS)}.")
+    check_options(options, _DEFAULTS)
     out, log_sum_exp, faults = _decode(q, k, v, page_table, lengths, *{**_DEFAULTS, **options}.values())
     for request, bits in enumerate(faults.tolist() if options.get("check") else ()):
         if bits:

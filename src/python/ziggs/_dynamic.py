@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ._arrays import as_int32
 from ._native import InputError, native
 from ._schedule import Schedule
 
@@ -10,11 +11,10 @@ _BLOCKS, _INDICES, _DOCUMENTS = range(3)
 _DOCUMENT_TILE = 64
 
 
-def _as_int32(name: str, tensor: Tensor) -> Tensor:
+def _positions(name: str, tensor: Tensor) -> Tensor:
     if tensor.dtype not in (torch.int32, torch.int64):
         raise InputError(f"{name} is {tensor.dtype}, but it must be int32 or int64.")
-    # A value that is out of range must not wrap into it.
-    return tensor if tensor.dtype == torch.int32 else tensor.clamp(-(2**31), 2**31 - 1).int()
+    return as_int32(tensor)
 
 
 class DynamicMask:
@@ -38,12 +38,12 @@ class DynamicMask:
     @staticmethod
     def from_indices(indices: Tensor, *, block: int, causal: bool = False) -> "DynamicMask":
         """From [batch, heads, query blocks, any]: each row's key blocks in any order, or -1 for none."""
-        return DynamicMask(_as_int32("indices", indices), _INDICES, block, causal)
+        return DynamicMask(_positions("indices", indices), _INDICES, block, causal)
 
     @staticmethod
     def from_documents(offsets: Tensor, *, causal: bool = False) -> "DynamicMask":
         """From [batch, documents + 1]: where each starts, and where the last ends. Other tokens are padding."""
-        return DynamicMask(_as_int32("offsets", offsets)[..., None, None, :], _DOCUMENTS, _DOCUMENT_TILE, causal)
+        return DynamicMask(_positions("offsets", offsets)[..., None, None, :], _DOCUMENTS, _DOCUMENT_TILE, causal)
 
     def compile(self, queries: int, keys: int, *, query_offset: int = 0) -> Schedule:
         """A schedule of the mask as it is now. It waits for the device, and names any index that is out of range."""

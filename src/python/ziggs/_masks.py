@@ -82,6 +82,8 @@ def _read(mask: Any, options: str) -> Any:
             "a pattern or a path."
         )
     tensor = as_tensor(_unbroadcast(mask, mask.strides) if isinstance(mask, np.ndarray) else mask).detach()
+    if tensor.is_complex():
+        tensor = tensor.abs()
     if tensor.layout != torch.strided:
         entries = tensor.cpu().to_sparse_coo().coalesce()
         if entries.dense_dim() == 0:

@@ -1,7 +1,7 @@
 """The C++ library, and how its functions become PyTorch operators."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 
 
@@ -59,6 +59,12 @@ def define(schema: str, allocate: Callable[..., Any], run: Callable[..., Any]) -
     return operator
 
 
+def check_options(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{name} is not an option. They are {', '.join(known)}.")
+
+
 def is_plain(*tensors: Any) -> bool:
     """Whether the dispatcher would only hand these tensors on, so that a call may save its cost. Any may be None."""
     if (
@@ -77,6 +83,11 @@ def is_plain(*tensors: Any) -> bool:
 
 
 def needs_grad(*tensors: torch.Tensor | None) -> bool:
+    """Refuses a tensor that has a tangent, since a result without one would pass for a derivative of zero."""
+    if forward_ad._current_level >= 0:
+        for tensor in tensors:
+            if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+                raise InputError("an input has a tangent, but Ziggs has no forward-mode derivatives. Use backward.")
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor is not None and tensor.requires_grad:

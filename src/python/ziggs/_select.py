@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from ._arrays import as_tensor, takes_arrays
-from ._native import InputError, define, is_plain, native, needs_grad
+from ._native import InputError, check_options, define, is_plain, native, needs_grad
 
 
 class TopK(NamedTuple):
@@ -143,9 +143,8 @@ _DEFAULTS: SelectionOptions = {
 
 
 def _in_order(options: SelectionOptions) -> tuple[Any, ...]:
+    check_options(options, _DEFAULTS)
     for name, value in options.items():
-        if name not in _DEFAULTS:
-            raise TypeError(f"{name} is not an option. They are {', '.join(_DEFAULTS)}.")
         if isinstance(value, float) and name not in ("mass", "scale"):
             raise TypeError(f"{name} is {value}, but only mass and scale may be floats.")
     return tuple({**_DEFAULTS, **options}.values())

@@ -209,10 +209,11 @@ def linear(
     *planes, outputs, inputs = schedule.shape
     if planes != [1, 1] or x.dim() == 0 or x.size(-1) != inputs:
         raise InputError(f"x has the shape {list(x.shape)}, which does not fit a mask of {list(schedule.shape)}.")
-    if x.numel() == 0:
-        return x.new_zeros(*x.shape[:-1], outputs) + x.sum()
     x, weight = autocast(x, weight)
     bias = None if bias is None else autocast(bias)[0]
+    if x.numel() == 0:
+        # The sums give every input a gradient of zeros, which data-parallel ranks wait for.
+        return x.new_zeros(*x.shape[:-1], outputs) + sum(each.sum() for each in (x, weight, bias) if each is not None)
     rows = x.reshape(-1, inputs)
     out: Tensor = (_Linear.apply if needs_grad(x, weight, bias) else _linear)(
         handle, rows, weight, bias, outputs, strict
