@@ -1,6 +1,7 @@
 """Times block selection beside the same choice in PyTorch: causal, with 32 query heads on 8 of dim 128, in bf16.
 
-An eighth of the blocks of 64 is kept. PyTorch pools and multiplies in fp32, as Ziggs does.
+An eighth of the blocks of 64 is kept, and a row is scored by its own queries, as for a prompt. PyTorch pools and
+multiplies in fp32, as Ziggs does.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def measure(tokens: int, rounds: int) -> Result:
     visible = torch.ones(blocks, blocks, dtype=torch.bool, device="cuda").tril()
     bias = torch.where(visible, 0, -torch.inf).fill_diagonal_(torch.inf)
     bias[:, 0] = torch.inf
-    ours = partial(ziggs.select_blocks, q, k, block=BLOCK, top_k=blocks // 8, causal=True)
+    ours = partial(ziggs.select_blocks, q, k, block=BLOCK, top_k=blocks // 8, causal=True, look_ahead=True)
     peer = partial(in_pytorch, q, k, visible, bias, blocks // 8)
     assert (ours() != peer()).any(-1).float().mean() < 0.01
     contestants: dict[str, Callable[[], object]] = {

@@ -68,7 +68,7 @@ def sweep(arguments: argparse.Namespace, block: int) -> Result:
         speed_ups[density] = measure(arguments, SHAPES[0], block, density, tune=False)["Speed-up"]
         if speed_ups[density] < 1:
             break
-    even = "never slower"
+    even = f"under {DENSITIES[0]:.0%}" if speed_ups[DENSITIES[0]] < 1 else "never slower"
     for (low, faster), (high, slower) in pairwise(speed_ups.items()):
         if slower < 1:
             even = f"{np.interp(1, (1 / faster, 1 / slower), (low, high)):.0%}"
