@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "tools/common/batch.hpp"
 #include "tools/common/log.hpp"
 #include "tools/weights_tuning.hpp"

@@ -6,8 +6,8 @@
 #include "io/kernel_file.hpp"
 #include "mask/stored.hpp"
 #include "report/json.hpp"
-#include "report/names.hpp"
 #include "report/text.hpp"
+#include "support/names.hpp"
 
 namespace ziggs {
 namespace {

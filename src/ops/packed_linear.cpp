@@ -21,7 +21,6 @@ void check_arguments(const PackedLinearArguments& arguments, const PackedLinearP
   check_arguments(arguments, problem.layout);
   check_tensor("x", arguments.x, arguments.x.shape, problem.x);
   check_tensor("out", arguments.out, arguments.out.shape, problem.out);
-  check_no_overlap("out", arguments.out);
   const int64_t most = std::min(max_tokens, max_outputs / problem.layout.rows);
   if (arguments.x.shape[2] > most)
     refuse("x has ", arguments.x.shape[2], " tokens, but a run takes at most ", most, ".");

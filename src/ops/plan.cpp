@@ -4,8 +4,8 @@
 #include "ops/operands.hpp"
 #include "ops/program.hpp"
 #include "reorder/compile.hpp"
-#include "report/names.hpp"
 #include "schedule/select.hpp"
+#include "support/names.hpp"
 #include "support/parallel.hpp"
 
 namespace ziggs {

@@ -5,10 +5,10 @@
 #include "mask/stored.hpp"
 #include "python/handle.hpp"
 #include "reorder/compile.hpp"
-#include "report/names.hpp"
 #include "report/summary.hpp"
 #include "schedule/file.hpp"
 #include "schedule/shards.hpp"
+#include "support/names.hpp"
 #include "tune/batch.hpp"
 #include "tune/tune.hpp"
 

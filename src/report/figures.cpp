@@ -4,13 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "report/names.hpp"
 #include "schedule/balance.hpp"
 #include "schedule/cost.hpp"
 #include "schedule/file.hpp"
 #include "schedule/group.hpp"
 #include "schedule/simulate.hpp"
 #include "schedule/workload.hpp"
+#include "support/names.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {

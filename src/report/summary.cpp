@@ -1,8 +1,8 @@
 #include "report/summary.hpp"
 
-#include "report/names.hpp"
 #include "report/text.hpp"
 #include "schedule/workload.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <ranges>
 
 #include "support/text.hpp"
 
@@ -48,9 +49,8 @@ Target find_target(std::string_view name, int smem_budget_bytes) {
   const auto targets = known_targets();
   const auto found = std::ranges::find(targets, slug(name), &Target::name);
   if (found == targets.end()) {
-    std::string names;
-    for (const Target& target : targets) names += (names.empty() ? "" : ", ") + target.name;
-    refuse("there is no GPU named '", name, "'. Choose one of ", names, ".");
+    refuse("there is no GPU named '", name, "'. Choose one of ", join(targets | std::views::transform(&Target::name)),
+           ".");
   }
   return with_smem_budget(*found, smem_budget_bytes);
 }

@@ -4,9 +4,9 @@
 
 #include "report/charts.hpp"
 #include "report/html.hpp"
-#include "report/names.hpp"
 #include "report/summary.hpp"
 #include "report/text.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "tune/report.hpp"
 

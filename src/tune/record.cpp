@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/figures.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "tune/samples.hpp"
 

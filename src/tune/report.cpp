@@ -4,8 +4,8 @@
 #include <cmath>
 #include <iomanip>
 
-#include "report/names.hpp"
 #include "report/text.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "tune/samples.hpp"
 

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "reorder/search.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
 #include "ziggs/reorder.hpp"

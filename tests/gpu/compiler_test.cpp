@@ -4,7 +4,7 @@
 #include <catch2/catch.hpp>
 
 #include "ops/dynamic_pass.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "support/parallel.hpp"
 #include "target/configs.hpp"
 

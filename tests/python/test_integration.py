@@ -151,6 +151,13 @@ def test_forward_mode_derivatives_are_refused(name):
             function(forward_ad.make_dual(q, q))
 
 
+def test_vmap_does_not_drop_gradients():
+    schedule = ziggs.compile(torch.ones(2, 2, dtype=torch.bool), block=16)
+    q = torch.randn(3, 1, 1, 32, 16, requires_grad=True)
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.vmap(lambda x: ziggs.sddmm(x, x, schedule))(q)
+
+
 def test_threads_share_schedules(device):
     masks = [random_mask(70, 70) for _ in range(3)]
     cases = [(inputs(1 + case % 2, device=device), masks[case % 3]) for case in range(24)]

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cpu/elements.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "support/text.hpp"
 #include "target/configs.hpp"
 #include "tests/support/dense_attention.hpp"

@@ -6,7 +6,7 @@
 
 #include "cpu/elements.hpp"
 #include "cpu/executor.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "target/configs.hpp"
 #include "tests/support/masks.hpp"
 

@@ -1,6 +1,6 @@
 #include <catch2/catch.hpp>
 
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "tests/support/masks.hpp"
 #include "tests/support/operation.hpp"
 

@@ -2,8 +2,8 @@
 #include <memory>
 
 #include "ops/program.hpp"
-#include "report/names.hpp"
 #include "schedule/select.hpp"
+#include "support/names.hpp"
 #include "tools/bench/error.hpp"
 #include "ziggs/softmax.hpp"
 

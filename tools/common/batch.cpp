@@ -5,9 +5,9 @@
 #include <ranges>
 #include <span>
 
-#include "report/names.hpp"
 #include "report/text.hpp"
 #include "schedule/workload.hpp"
+#include "support/names.hpp"
 #include "support/parallel.hpp"
 #include "target/target.hpp"
 #include "tools/common/log.hpp"

@@ -15,6 +15,7 @@ from torch._C import (
 )
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
+from torch.func import debug_unwrap
 
 
 class Error(RuntimeError):
@@ -89,7 +90,9 @@ def needs_grad(*tensors: torch.Tensor | None) -> bool:
             if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
                 raise InputError("an input has a tangent, but Ziggs has no forward-mode derivatives. Use backward.")
     if torch.is_grad_enabled():
+        # `vmap`'s wrapper never requires a gradient, so the one that its tensor needs would be lost without a word.
+        wrapped = not is_dynamo_compiling() and _are_functorch_transforms_active()
         for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
+            if tensor is not None and (tensor.requires_grad or (wrapped and debug_unwrap(tensor).requires_grad)):
                 return True
     return False

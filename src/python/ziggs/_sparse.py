@@ -20,7 +20,7 @@ def _packed(sparse: Tensor) -> Tensor:
 
 
 def _new_sparse(like: Tensor, shape: Any, ragged: bool) -> Tensor:
-    """Items with masks of their own leave spare blocks, which no operation writes."""
+    """Items with masks of their own leave spare blocks, which stay zero."""
     return like.new_zeros(shape) if ragged else like.new_empty(shape)
 
 

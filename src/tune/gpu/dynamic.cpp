@@ -2,7 +2,7 @@
 #include "ops/dynamic_pass.hpp"
 #include "ops/tuning.hpp"
 #include "report/figures.hpp"
-#include "report/names.hpp"
+#include "support/names.hpp"
 #include "target/configs.hpp"
 #include "tune/gpu/bench.hpp"
 #include "tune/operations.hpp"
@@ -34,7 +34,8 @@ Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progres
     candidates.push_back({describe(kernel), prepare});
   }
   const Verdict verdict = race_against_default(candidates, progress);
-  const Figures figures = count_figures(workload->mask, compile_program(workload->mask, goal, {}).program);
+  const Figures figures =
+      count_figures(workload->user_mask, workload->mask, compile_program(workload->mask, goal, {}).program);
   return {name_of(pass), verdict, figures.floor_us, kernel_to_store(goal, sample.block(), kernels[verdict.winner])};
 }
 
