@@ -21,7 +21,7 @@ u32 jobs_per_task(int64_t sheet_jobs, int64_t sheets, int consumers, const Targe
            (jobs + consumers / 2);
   };
   int best = consumers;
-  for (int jobs = consumers - 1; 2 * jobs > consumers; --jobs) best = cost(jobs) < cost(best) ? jobs : best;
+  for (int jobs = consumers - 1; jobs > 0; --jobs) best = cost(jobs) < cost(best) ? jobs : best;
   return best;
 }
 

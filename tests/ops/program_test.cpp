@@ -116,8 +116,10 @@ std::vector<int32_t> random_entries(std::mt19937_64& random, const DynamicMask& 
   return entries;
 }
 
-void check_random_dynamic_mask(const Target& target, Dice dice) {
+void check_random_dynamic_mask(Target target, Dice dice) {
   std::mt19937_64& random = dice.rest;
+  // On a whole card, problems this small would have one job in a task.
+  target.multiprocessors = pick(random, {1, 1, 3, target.multiprocessors});
   Problem problem = random_problem(dice, {}, Operation::attention);
   problem.features = random_features(dice);
   const int block = pick(dice.kernel, {16, 32, 48, 64, 64, 128});
