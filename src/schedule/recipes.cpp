@@ -111,7 +111,8 @@ class Search {
 
   /// Each kernel, on the mask's own blocks. Tiles much smaller than those cannot win, and are slow to schedule.
   Recipes first_recipes() {
-    const auto queries = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(mask_.shape().queries, largest_unit)));
+    const auto queries =
+        static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(mask_.shape().queries, largest_unit)));
     const int unit = std::clamp(queries, piece_tokens, natural_block(mask_));
     std::vector<KernelConfig> configs = default_configs(goal_.operation, goal_.problem, goal_.target);
     const int least_rows = std::min(unit, std::ranges::max(configs, {}, &KernelConfig::rows).rows) / 2;
