@@ -41,6 +41,9 @@ TEST_CASE("stored kernels are the ones that plans would compile") {
   for_another_gpu.gpu = "a100";
   for_another_gpu.recipe.kernel.slots = 2;
   const ScratchDirectory directory;
+  // An image's line table names the working directory, which may have been another for a cached one.
+  const ScratchDirectory cache;
+  const ScopedVariable own_cache("ZIGGS_CACHE", cache.path());
   store_kernels({.cell_tokens = block, .programs = {{schedule.programs.front()}, {for_another_gpu}}}, target,
                 directory.path());
 
