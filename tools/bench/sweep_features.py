@@ -31,7 +31,7 @@ class Item(NamedTuple):
 
 
 def measure(item: Item, arguments: argparse.Namespace) -> None:
-    """Setting up and compiling launch too little to move another worker's medians."""
+    """Setting up and compiling do not take the lock, so their few launches can fall into another worker's turn."""
     torch.manual_seed(arguments.seed)
     rng = np.random.default_rng([arguments.seed, zlib.crc32(item.name.encode())])
     trial = FEATURES[item.feature](Draw(arguments, item.draw, rng))
