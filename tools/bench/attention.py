@@ -20,7 +20,7 @@ from contest import Contest
 from driver import Result, card_name, make_parser, report_cases, result_path, run_program, write_masks
 from peers import SPECIALISED, Problem
 from timing import gpu_to_itself
-from workers import Job, finished_jobs, worker_context
+from workers import Job, finished_jobs, parse_with_worker_options, worker_context
 
 ALL_CASES = {case.name: case for case in CASES + HELD_OUT + HELD_OUT_TOKENS}
 
@@ -78,11 +78,7 @@ def main() -> None:
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     parser.add_argument("--peers", nargs="*", choices=SPECIALISED, default=list(SPECIALISED), help="beside Flex")
     parser.add_argument("--triton-ops", type=Path, metavar="DIR", help="Triton 3.1's blocksparse/, for xFormers")
-    parser.add_argument("--jobs", type=int, default=24, help="cases under way at once, each with 1 to 2 GB of the GPU")
-    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
-    arguments = parser.parse_args()
-    if arguments.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    arguments = parse_with_worker_options(parser, jobs=24)
     cases = [case for name, case in ALL_CASES.items() if name in arguments.only]
     report_cases(arguments, cases, measure_all, print_tables, lambda got: max(got["error"], got["sharp error"]) > 1)
 

@@ -19,7 +19,7 @@ from cases import Case
 from floors import attention_floor_us, dense_bytes, floor_us
 from peers import Problem, attempt, dense_attention, flex_attention, step
 from plan import tensors_of
-from sweep_cases import draw_case, drawn_between
+from sweep_cases import all_pairs, compile_case, draw_case, drawn_between
 from torch import Tensor
 from torch.nn.functional import linear
 
@@ -58,15 +58,9 @@ class Draw:
 
 
 def compiled(case: Case, seed: int) -> tuple[Tensor, ziggs.Schedule, str]:
-    cells = torch.tensor(case.mask(seed))
-    planes = cells.unflatten(0, (case.mask_batch, case.mask_heads))
-    schedule = ziggs.compile(planes, block=case.block, tokens=case.tokens, causal=case.causal)
+    cells, schedule = compile_case(case, seed)
     shape = f"{case.batch}, {case.heads}/{case.kv_heads}, {case.tokens}, {case.head_dim}"
     return cells, schedule, f"{shape}; {100 * schedule.density:.3g}%, block {case.block}"
-
-
-def live_pairs(case: Case, schedule: ziggs.Schedule) -> float:
-    return schedule.density * case.batch * case.heads * case.tokens**2
 
 
 def backward(draw: Draw) -> Trial:
@@ -79,7 +73,7 @@ def backward(draw: Draw) -> Trial:
         with attempt({}, name):
             flex.append(peers.setdefault(f"Flex: {name}", partial(step, build().attend, *tensors)))
     ours = partial(step, partial(ziggs.attention, schedule=schedule), *tensors)
-    floor = attention_floor_us(case, 3.5 * live_pairs(case, schedule))
+    floor = attention_floor_us(case, 3.5 * all_pairs(case) * schedule.density)
     return Trial(
         sizes, ours, peers, max(floor, floor_us(6 * dense_bytes(case))), lambda: relative_error(ours(), flex[0]())
     )
@@ -98,7 +92,7 @@ def product(operation: sparse_peers.Operation, draw: Draw) -> Trial:
     left, right, _ = tensors_of(case, operation, int(cells.sum()), torch.bfloat16)
     ours = partial(getattr(ziggs, operation), left, right, schedule)
     peers = sparse_peers.contestants(operation, case, cells, left, right, draw.arguments.triton_matmul)
-    pairs = live_pairs(case, schedule)
+    pairs = all_pairs(case) * schedule.density
     return Trial(
         sizes,
         ours,
@@ -220,7 +214,7 @@ def decode_step(draw: Draw) -> Trial:
     tokens, dim = draw.spread(2048, 1_048_576, page), draw.pick(64, 128, 256)
     batch = max(1, draw.size(2**24, 2**29) // (tokens * kv_heads * dim))
     setting = decode.Setting(batch, tokens, torch.bfloat16, group * kv_heads, kv_heads, dim, page)
-    ours, peers = decode.contestants(setting)  # It checks Ziggs.
+    ours, peers = decode.contestants(setting)  # It checks decode over all pages, which is the only check.
     summary_bytes = batch * kv_heads * tokens // page * 4 * dim
     return Trial(
         f"{batch}, {setting.heads}/{kv_heads}, {tokens}, {dim}; pages of {page}",

@@ -1,15 +1,14 @@
 """Times untuned attention beside tuned FlexAttention, dense SDPA and the floor, on inputs that nothing was tuned to.
 
 Ziggs is `ziggs.attention` on what `ziggs.compile` returns, and Dynamic is the same on a `DynamicMask`.
-Dense SDPA is PyTorch's fastest backend with no mask but the
-causal one. Workers compile side by side, and take the GPU in turn. OUT/cases/ has each result as soon as it is known.
+Dense SDPA is PyTorch's fastest backend with no mask but the causal one. Workers compile side by side, and take the
+GPU in turn. OUT/cases/ has each result as soon as it is known.
 """
 
 import argparse
 import json
 import signal
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
@@ -21,15 +20,15 @@ import ziggs
 from accuracy import relative_error, sampled_rows
 from cases import Case
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS, finalists_of
-from driver import Result, make_parser, print_table, report_cases, result_path, start_run
+from driver import Result, make_parser, print_table, report_cases, result_path
 from flex import Attend
 from floors import attention_floor_us
 from peers import Problem, attempt, dense_attention, flex_attention, require
 from plan import empty_tensors, tensors_of
-from sweep_cases import AXES, draw_case
+from sweep_cases import AXES, all_pairs, compile_case, draw_case
 from timing import gpu_to_itself, in_turns, microseconds
 from torch import Tensor
-from workers import Job, finished_jobs, worker_context
+from workers import measure_each, parse_with_worker_options
 
 CHECKED_ROWS = 16
 MOST_TOKENS_ON_HOST = 2**16  # The host would take minutes over longer masks for Flex.
@@ -44,9 +43,7 @@ class Entry:
 
     def __init__(self, case: Case, seed: int) -> None:
         self.case, self.seed = case, seed
-        self.cells = torch.tensor(case.mask(seed))
-        cells = self.cells.unflatten(0, (case.mask_batch, case.mask_heads))
-        self.schedule = ziggs.compile(cells, block=case.block, tokens=case.tokens, causal=case.causal)
+        self.cells, self.schedule = compile_case(case, seed)
         self.flex: dict[str, Attend] = {}
         self.failures: dict[str, str] = {}
         q, k, v, _ = empty_tensors(case)
@@ -56,7 +53,8 @@ class Entry:
         self.plan_s = time.monotonic() - start
         self.masks: dict[str, ziggs.Schedule | ziggs.DynamicMask] = {"Ziggs": self.schedule}
         if case.block > 1:
-            self.masks["Dynamic"] = ziggs.DynamicMask.from_blocks(cells.cuda(), block=case.block, causal=case.causal)
+            planes = self.cells.unflatten(0, (case.mask_batch, case.mask_heads))
+            self.masks["Dynamic"] = ziggs.DynamicMask.from_blocks(planes.cuda(), block=case.block, causal=case.causal)
             ziggs.attention(q, k, v, self.masks["Dynamic"])
 
     def compile_flex(self) -> None:
@@ -70,24 +68,20 @@ class Entry:
             with attempt(self.failures, f"Flex: {name}"):
                 self.flex[f"Flex: {name}"] = build().attend
 
-    def run(self, rounds: int = ROUNDS) -> Result:
+    def run(self) -> Result:
         case = self.case
         torch.manual_seed(self.seed)
         inputs = tensors_of(case, "attention", 0, getattr(torch, case.dtype))[:3]
         index, exact = sampled_rows(case, self.cells, inputs, CHECKED_ROWS)
         ours = {name: partial(ziggs.attention, *inputs, schedule=mask) for name, mask in self.masks.items()}
-        all_pairs = case.batch * case.heads * case.tokens**2
         error = max(relative_error([work()[index]], [exact]) for work in ours.values())
         result: Result = {"error": error, "plan_s": self.plan_s}
-        result |= {
-            "density": self.schedule.density,
-            "floor": attention_floor_us(case, all_pairs * self.schedule.density),
-        }
+        result["density"] = self.schedule.density
+        result["floor"] = attention_floor_us(case, all_pairs(case) * self.schedule.density)
 
         ways: dict[str, Callable[[], Tensor]] = {name: partial(attend, *inputs) for name, attend in self.flex.items()}
-        if 4 * case.head_dim * all_pairs / (1 + case.causal) / PEAK_FLOP_PER_US < HOPELESS * microseconds(
-            ours["Ziggs"]
-        ):
+        least_dense_us = 4 * case.head_dim * all_pairs(case) / (1 + case.causal) / PEAK_FLOP_PER_US
+        if least_dense_us < HOPELESS * microseconds(ours["Ziggs"]):
             # The one backend that takes float32 takes no groups.
             given = (
                 [x.repeat_interleave(case.heads // x.size(1), 1) for x in inputs] if case.dtype == "float32" else inputs
@@ -101,7 +95,7 @@ class Entry:
                 peers[name] = work
         result["ways"] = in_turns(peers, 1)
         finalists = finalists_of(result["ways"])
-        times = in_turns(ours | {name: peers[name] for each in finalists.values() for name in each}, rounds)
+        times = in_turns(ours | {name: peers[name] for each in finalists.values() for name in each}, ROUNDS)
         result |= {peer: min(times[name] for name in names) for peer, names in finalists.items()}
         return result | {name: times[name] for name in ours} | {"failures": self.failures}
 
@@ -121,9 +115,7 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
 
 def measure_all(arguments: argparse.Namespace, cases: list[Case]) -> None:
     longest_first = sorted(cases, key=lambda case: -case.tokens / case.block)
-    waiting: deque[Job] = deque((case.name, arguments) for case in longest_first)
-    for name, _ in finished_jobs(worker_context(), measure, waiting, arguments.jobs):
-        print(name, "has ended", flush=True)
+    measure_each(measure, (case.name for case in longest_first), arguments)
 
 
 def best_peer(result: Result) -> float | None:
@@ -167,11 +159,7 @@ def print_results(results: dict[Case, Result]) -> None:
 def main() -> None:
     parser = make_parser(__doc__, [draw_case(name, 0) for name in AXES])
     parser.add_argument("--no-flex", dest="flex", action="store_false", help="leave out Flex, which compiles slowly")
-    parser.add_argument("--jobs", type=int, default=16, help="cases under way at once")
-    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
-    arguments = start_run(parser)
-    if arguments.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    arguments = parse_with_worker_options(parser, jobs=16)
     cases = [draw_case(name, arguments.seed) for name in arguments.only]
     report_cases(arguments, cases, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)
 

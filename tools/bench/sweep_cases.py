@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+import ziggs
 from cases import Case, document_ids, selected, table, uniform
 
 MOST_CELLS = 2**26  # Of a mask, over its planes.
@@ -80,3 +82,15 @@ def draw_case(name: str, seed: int) -> Case:
     case = Case(name, tokens, block, batch, heads, pick("head_dim", 64, 128), table, group=group, dtype=dtype)
     case = replace(case, causal=pick("causal", False, True), mask_batch=batch if pick("per_item", False) else 1)
     return with_mask(case, pick("kind", *KINDS), density, pick("per_head", False, True))
+
+
+def all_pairs(case: Case) -> int:
+    """Live or not, over the batch and the heads."""
+    return case.batch * case.heads * case.tokens**2
+
+
+def compile_case(case: Case, seed: int) -> tuple[torch.Tensor, ziggs.Schedule]:
+    """The cells, with one axis for all their planes, and their untuned schedule."""
+    cells = torch.tensor(case.mask(seed))
+    planes = cells.unflatten(0, (case.mask_batch, case.mask_heads))
+    return cells, ziggs.compile(planes, block=case.block, tokens=case.tokens, causal=case.causal)

@@ -7,18 +7,18 @@ import argparse
 import json
 import signal
 import zlib
-from collections import deque
+from itertools import product, starmap
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
-from driver import Result, make_parser, print_table, report_cases, result_path, start_run
+from driver import Result, make_parser, print_table, report_cases, result_path
 from features import DRAWS, FEATURES, Draw
 from peers import attempt
 from timing import gpu_to_itself, in_turns
-from workers import Job, finished_jobs, worker_context
+from workers import measure_each, parse_with_worker_options
 
 
 class Item(NamedTuple):
@@ -30,29 +30,31 @@ class Item(NamedTuple):
         return f"{self.feature}-{self.draw}"
 
 
-def measure(item: Item, arguments: argparse.Namespace) -> None:
+ITEMS = {item.name: item for item in starmap(Item, product(FEATURES, range(DRAWS)))}
+
+
+def measure(name: str, arguments: argparse.Namespace) -> None:
     """Setting up and compiling do not take the lock, so their few launches can fall into another worker's turn."""
+    item = ITEMS[name]
     torch.manual_seed(arguments.seed)
     rng = np.random.default_rng([arguments.seed, zlib.crc32(item.name.encode())])
     trial = FEATURES[item.feature](Draw(arguments, item.draw, rng))
     trial.ours()
     failures: dict[str, str] = {}
-    for name, work in trial.peers.items():
-        with attempt(failures, name):
+    for peer, work in trial.peers.items():
+        with attempt(failures, peer):
             work()
     with gpu_to_itself():
         signal.alarm(PATIENCE_S)
         result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": trial.error(), "failures": failures}
-        ways = result["ways"] = in_turns({name: work for name, work in trial.peers.items() if name not in failures}, 1)
+        ways = result["ways"] = in_turns({peer: work for peer, work in trial.peers.items() if peer not in failures}, 1)
         best = min(ways, key=ways.__getitem__)
         result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]}, ROUNDS) | {"best": best}
     result_path(arguments, item).write_text(json.dumps(result) + "\n")
 
 
 def measure_all(arguments: argparse.Namespace, items: list[Item]) -> None:
-    waiting: deque[Job] = deque((item, arguments) for item in items)
-    for item, _ in finished_jobs(worker_context(), measure, waiting, arguments.jobs):
-        print(item.name, "has ended", flush=True)
+    measure_each(measure, (item.name for item in items), arguments)
 
 
 def print_results(results: dict[Item, Result]) -> None:
@@ -71,12 +73,10 @@ def print_results(results: dict[Item, Result]) -> None:
 
 
 def main() -> None:
-    items = [Item(feature, draw) for feature in FEATURES for draw in range(DRAWS)]
+    items = list(ITEMS.values())
     parser = make_parser(__doc__, items)
     parser.add_argument("triton_matmul", type=Path)
-    parser.add_argument("--jobs", type=int, default=16, help="cases under way at once")
-    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
-    arguments = start_run(parser)
+    arguments = parse_with_worker_options(parser, jobs=16)
     chosen = [item for item in items if item.name in arguments.only]
     report_cases(arguments, chosen, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)
 

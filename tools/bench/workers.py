@@ -1,17 +1,28 @@
 """A process for each case, so that cases compile side by side, and one that fails or hangs takes no other with it."""
 
+import argparse
 import gc
 import multiprocessing
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from typing import Any
 
 import torch
+from driver import start_run
 
 Job = tuple[Any, ...]
+
+
+def parse_with_worker_options(parser: argparse.ArgumentParser, jobs: int) -> argparse.Namespace:
+    parser.add_argument("--jobs", type=int, default=jobs, help="cases under way at once, each with memory on the GPU")
+    parser.add_argument("--saved", action="store_true", help="only print the results that are there")
+    arguments = start_run(parser)
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return arguments
 
 
 def worker_context() -> Any:
@@ -53,3 +64,10 @@ def finished_jobs(
         for worker, job in map(running.pop, wait(running)):
             worker.join()
             yield job
+
+
+def measure_each(measure: Callable[..., None], names: Iterable[str], arguments: argparse.Namespace) -> None:
+    """Calls `measure(name, arguments)` once for each name."""
+    waiting: deque[Job] = deque((name, arguments) for name in names)
+    for name, _ in finished_jobs(worker_context(), measure, waiting, arguments.jobs):
+        print(name, "has ended", flush=True)
