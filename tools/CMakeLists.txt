@@ -8,7 +8,7 @@ target_link_libraries(ziggs_tools PUBLIC ziggs_internal PRIVATE CLI11::CLI11 spd
 target_compile_definitions(ziggs_tools PRIVATE FMT_HEADER_ONLY=1)
 target_link_options(ziggs_tools INTERFACE LINKER:--as-needed)
 
-add_executable(ziggs-tune ziggs_tune.cpp operation_tuning.cpp weights_tuning.cpp)
+add_executable(ziggs-tune ziggs_tune.cpp audit_command.cpp operation_tuning.cpp weights_tuning.cpp)
 target_link_libraries(ziggs-tune PRIVATE ziggs_tools)
 
 if(ZIGGS_CUDA)

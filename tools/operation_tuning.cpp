@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "support/names.hpp"
+#include "tools/audit_command.hpp"
 #include "tools/common/batch.hpp"
 #include "tools/common/log.hpp"
+#include "tools/common/selection.hpp"
 #include "tools/weights_tuning.hpp"
 #include "tune/card.hpp"
 #include "tune/operations.hpp"
@@ -14,9 +16,7 @@ namespace {
 
 using Text = const std::string&;
 
-constexpr std::array<std::string_view, 2> score_names{"mean", "min-max"};
 constexpr std::array<std::string_view, 4> score_type_names{"bf16", "fp16", "fp32", "int8"};
-constexpr int max_option = 1 << 24;
 
 /// What a command line asks for. Each command sets only its own.
 struct ModeArguments {
@@ -43,6 +43,7 @@ ExitStatus run_jobs(const std::vector<Job>& jobs, std::string_view work, TuningO
     JsonFields fields{{"op", result.op},
                       {"microseconds", verdict.microseconds},
                       {"times_modelled_floor", verdict.microseconds / result.floor_us}};
+    if (result.recall) fields.emplace_back("recall", *result.recall);
     if (result.choice) {
       store_choice(output.file(), *result.choice);
       fields.emplace_back("winner", verdict.name);
@@ -55,21 +56,10 @@ ExitStatus run_jobs(const std::vector<Job>& jobs, std::string_view work, TuningO
 }
 
 template <class Size>
-void add_size(Command& command, Text names, Text help, Size& size, int least = 1) {
-  command.option(names, "N", help, [&size, least](Text text) { size = parse_integer(text, least, max_option); });
-}
-
-template <class Size>
 void add_heads(Command& command, Size& heads, Size& kv_heads, int& head_dim) {
   add_size(command, "--heads", "Query heads (default: 32)", heads);
   add_size(command, "--kv-heads", "Key/value heads (default: 8)", kv_heads);
   add_size(command, "--head-dim", "Width of queries and keys (default: 128)", head_dim);
-}
-
-void add_score(Command& command, BlockScore& score) {
-  command.option("--score", "mean|min-max",
-                 concat("How selection scores (default: ", score_names.at(static_cast<size_t>(score)), ")"),
-                 [&](Text text) { score = parse_choice<BlockScore>(text, score_names); });
 }
 
 /// Hands `add` each input's name and two sides. Its refusals name the input.
@@ -166,6 +156,8 @@ void define_topk(Command& command, ModeArguments& arguments) {
   command.option("--dtype", "bf16|fp16|fp32|int8", "The scores' type (default: fp32)",
                  [&](Text text) { sizes.dtype = parse_choice<ScoreType>(text, score_type_names); });
   command.flag("--unsorted", "Order the results by index, and not by score", [&] { sizes.sorted = false; });
+  add_size(command, "--shortest", "The rows' lengths fall evenly to this (default: all are whole)", sizes.shortest);
+  add_size(command, "--steps", "Stop the search early, and give the recall (default: exact)", sizes.steps, 0);
   arguments.output.add_options(command, {});
   command.epilogue("Example:\n  ziggs-tune --topk 4096x2048 64x131072 -k 128 --dtype bf16");
   command.action([&] { return run_topk(arguments); });
@@ -174,7 +166,7 @@ void define_topk(Command& command, ModeArguments& arguments) {
 ExitStatus run_selection(ModeArguments& arguments) {
   std::vector<Job> jobs;
   SelectionSizes& sizes = arguments.selection;
-  if (!sizes.options.top_k && !sizes.options.mass) refuse("--select needs --keep or --mass.");
+  check_budget("--select", sizes.options);
   for_each_shape(arguments, "BATCHxTOKENS", [&](Text name, int batch, int tokens) {
     sizes.problem.batch = batch;
     sizes.tokens = tokens;
@@ -186,19 +178,11 @@ ExitStatus run_selection(ModeArguments& arguments) {
 
 void define_selection(Command& command, ModeArguments& arguments) {
   Problem& problem = arguments.selection.problem;
-  SelectionOptions& options = arguments.selection.options;
   command.positional("SHAPES", "Queries and keys as BATCHxTOKENS", arguments.inputs);
   add_heads(command, problem.heads, problem.kv_heads, problem.head_dim);
   command.option("--dtype", "bf16|fp16|fp32", "The tensors' type (default: bf16)",
                  [&](Text text) { problem.dtype = parse_choice<DataType>(text, dtype_names); });
-  add_size(command, "--block", "Tokens in a block (default: 64)", options.block);
-  add_size(command, "-k,--keep", "The most blocks to keep in a block row", options.top_k);
-  command.option("--mass", "SHARE", "Stop at this share of the softmax of the scores",
-                 [&](Text text) { options.mass = parse_positive(text); });
-  add_score(command, options.score);
-  add_size(command, "--shortlist", "Score in 8 bits first, and rank so many blocks in full", options.shortlist);
-  command.flag("--causal", "Score only the keys before each block of queries", [&] { options.causal = true; });
-  command.flag("--share-heads", "One selection for each key/value head", [&] { options.share_heads = true; });
+  add_selection_options(command, arguments.selection.options);
   arguments.output.add_options(command, {});
   command.epilogue("Example:\n  ziggs-tune --select 1x32768 --keep 32 --causal");
   command.action([&] { return run_selection(arguments); });
@@ -216,7 +200,9 @@ constexpr std::array modes{
     Mode{"--decode", "Finds the fastest way to split decode's keys, and times the selection of pages", define_decode},
     Mode{"--dynamic", "Finds the fastest kernels for dynamic masks like the ones given", define_dynamic},
     Mode{"--topk", "Checks and times top-k", define_topk},
-    Mode{"--select", "Checks and times the selection of blocks", define_selection}};
+    Mode{"--select", "Checks and times the selection of blocks", define_selection},
+    Mode{"--audit", "Says what a selection of blocks costs your own tensors against dense attention",
+         [](Command& command, ModeArguments& /*arguments*/) { define_audit(command); }}};
 
 }  // namespace
 

@@ -105,7 +105,8 @@ void define(Command& command, Arguments& arguments) {
       "  ziggs-tune --decode 16x131072 --keep 205\n"
       "  ziggs-tune --dynamic sample.npy --block 64\n"
       "  ziggs-tune --topk 4096x2048 -k 128\n"
-      "  ziggs-tune --select 1x32768 --keep 32");
+      "  ziggs-tune --select 1x32768 --keep 32\n"
+      "  ziggs-tune --audit layer.safetensors --keep 16 --causal");
   command.action([&] { return arguments.replay ? replay_all(arguments) : tune_in_workers(arguments); });
 }
 

@@ -174,4 +174,8 @@ const ArrayInfo* ArrayFile::find(std::string_view name) const {
   return found == arrays_.end() ? nullptr : &*found;
 }
 
+std::unique_ptr<ArrayFile> open_arrays(const std::filesystem::path& path) {
+  return has_extension(path, ".safetensors") ? open_safetensors(path) : open_numpy(path);
+}
+
 }  // namespace ziggs

@@ -97,6 +97,9 @@ std::unique_ptr<ArrayFile> open_numpy(const std::filesystem::path& path);
 
 std::unique_ptr<ArrayFile> open_safetensors(const std::filesystem::path& path);
 
+/// As safetensors if the name says so, and else as NumPy's.
+std::unique_ptr<ArrayFile> open_arrays(const std::filesystem::path& path);
+
 /// What precedes the elements in a .npy file of C order. `descr` is NumPy's name of the type, such as "|b1".
 std::string npy_header(std::string_view descr, std::span<const int64_t> shape);
 

@@ -53,4 +53,9 @@ std::string in_quotes(std::string_view text);
 /// Lowers ASCII letters only, whatever the locale.
 std::string lowercase(std::string text);
 
+/// In any case. `extension` is such as ".npy".
+inline bool has_extension(const std::filesystem::path& path, std::string_view extension) {
+  return lowercase(path.extension().string()) == extension;
+}
+
 }  // namespace ziggs

@@ -186,13 +186,12 @@ Cells read_cells(const SparseArray& array, const PatternOptions& options, const 
 }
 
 Cells read_cells(const std::filesystem::path& path, const PatternOptions& options, const ShapeCheck& check) {
-  const std::string extension = lowercase(path.extension().string());
-  if (extension == ".mtx") {
+  if (has_extension(path, ".mtx")) {
     const MarketMatrix matrix = read_matrix_market(path);
     const Storage dense = matrix.integers ? Storage::integers : Storage::reals;
     return read_sparse(matrix.array, matrix.dense ? dense : Storage::sparse, options, check);
   }
-  const auto file = extension == ".safetensors" ? open_safetensors(path) : open_numpy(path);
+  const auto file = open_arrays(path);
   if (is_scipy_sparse(*file)) return read_cells(read_scipy_sparse(*file), options, check);
   return read_cells(file->open(choose_array(*file, options.key)), options, check);
 }

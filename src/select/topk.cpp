@@ -1,6 +1,7 @@
 #include "select/topk.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <functional>
 
@@ -37,42 +38,63 @@ int64_t row_length(const TopkArguments& arguments, int64_t row) {
 }
 
 template <class Format>
+struct ScoreRow {
+  using Bits = typename Format::Bits;
+  const TopkArguments& arguments;
+  int64_t row;
+
+  [[nodiscard]] Bits read(int64_t column) const {
+    const auto& [data, dtype, shape, strides] = arguments.scores;
+    const int64_t offset = row / shape[2] / shape[1] * strides[0] + row / shape[2] % shape[1] * strides[1] +
+                           row % shape[2] * strides[2] + column * strides[3];
+    // The caller's elements are not integers, so only memcpy may touch them.
+    Bits bits;
+    std::memcpy(&bits, static_cast<const Bits*>(data) + offset, sizeof bits);
+    return bits;
+  }
+  [[nodiscard]] Rank rank(int64_t column) const { return Format::rank(read(column)); }
+
+  /// The columns of the top k, in order, by all but so many low bits of their ranks.
+  [[nodiscard]] std::vector<int64_t> best(int ignored) const {
+    std::vector<Rank> ranks(row_length(arguments, row));
+    for (int64_t column = 0; column < std::ssize(ranks); ++column) {
+      const Rank own = rank(column);
+      ranks[column] = own == nan_rank ? own : own >> ignored;
+    }
+    return best_indices(ranks, arguments.k, false);
+  }
+};
+
+template <class Format>
 void topk_row(const TopkArguments& arguments, int64_t row) {
   using Bits = typename Format::Bits;
-  const Axes& shape = arguments.scores.shape;
-  const Axes& strides = arguments.scores.strides;
-  const Bits* scores = static_cast<const Bits*>(arguments.scores.data) + row / shape[2] / shape[1] * strides[0] +
-                       row / shape[2] % shape[1] * strides[1] + row % shape[2] * strides[2];
-  // The caller's elements are not integers, so only memcpy may touch them.
-  const auto read = [&](int64_t column) {
-    Bits bits;
-    std::memcpy(&bits, scores + column * strides[3], sizeof bits);
-    return bits;
-  };
-
-  std::vector<Rank> ranks(row_length(arguments, row));
-  const int ignored = ignored_bits(arguments);
-  for (int64_t column = 0; column < std::ssize(ranks); ++column) {
-    const Rank rank = Format::rank(read(column));
-    ranks[column] = rank == nan_rank ? rank : rank >> ignored;
-  }
-  std::vector<int64_t> best = best_indices(ranks, arguments.k, false);
-  if (arguments.sorted)
-    std::ranges::stable_sort(best, std::greater(), [&](int64_t at) { return Format::rank(read(at)); });
+  const ScoreRow<Format> scores{arguments, row};
+  std::vector<int64_t> best = scores.best(ignored_bits(arguments));
+  if (arguments.sorted) std::ranges::stable_sort(best, std::greater(), [&](int64_t at) { return scores.rank(at); });
   best.resize(arguments.k, -1);
 
   std::visit([&](auto* indices) { std::ranges::copy(best, indices + row * arguments.k); }, arguments.indices);
   if (arguments.values == nullptr) return;
   Bits* values = static_cast<Bits*>(arguments.values) + row * arguments.k;
   for (const int64_t column : best) {
-    const Bits bits = column < 0 ? Format::lowest : read(column);
+    const Bits bits = column < 0 ? Format::lowest : scores.read(column);
     std::memcpy(values++, &bits, sizeof bits);
   }
 }
 
-template <class Format>
-void topk_rows(const TopkArguments& arguments) {
-  if (arguments.k > 0) parallel_for(arguments.scores.rows(), [&](size_t row) { topk_row<Format>(arguments, row); });
+/// Calls `work` with the scores' format.
+template <class Work>
+void with_format(ScoreType dtype, const Work& work) {
+  switch (dtype) {
+    case ScoreType::bf16:
+      return work(FloatFormat<uint16_t, 0x7f80>{});
+    case ScoreType::fp16:
+      return work(FloatFormat<uint16_t, 0x7c00>{});
+    case ScoreType::fp32:
+      return work(FloatFormat<uint32_t, fp32_infinity>{});
+    case ScoreType::int8:
+      return work(Int8Format{});
+  }
 }
 
 }  // namespace
@@ -108,16 +130,32 @@ void check_topk(const TopkArguments& arguments) {
 
 void topk_on_cpu(const TopkArguments& arguments) {
   check_topk(arguments);
-  switch (arguments.scores.dtype) {
-    case ScoreType::bf16:
-      return topk_rows<FloatFormat<uint16_t, 0x7f80>>(arguments);
-    case ScoreType::fp16:
-      return topk_rows<FloatFormat<uint16_t, 0x7c00>>(arguments);
-    case ScoreType::fp32:
-      return topk_rows<FloatFormat<uint32_t, fp32_infinity>>(arguments);
-    case ScoreType::int8:
-      return topk_rows<Int8Format>(arguments);
-  }
+  if (arguments.k == 0) return;
+  with_format(arguments.scores.dtype, [&]<class Format>(Format) {
+    parallel_for(arguments.scores.rows(), [&](size_t row) { topk_row<Format>(arguments, row); });
+  });
+}
+
+double topk_recall(const TopkArguments& arguments) {
+  std::atomic<int64_t> wanted = 0;
+  std::atomic<int64_t> found = 0;
+  with_format(arguments.scores.dtype, [&]<class Format>(Format) {
+    parallel_for(arguments.scores.rows(), [&](int64_t row) {
+      const ScoreRow<Format> scores{arguments, row};
+      const auto best_ranks = [&](int ignored) {
+        std::vector<Rank> ranks;
+        for (const int64_t column : scores.best(ignored)) ranks.push_back(scores.rank(column));
+        std::ranges::sort(ranks);
+        return ranks;
+      };
+      const std::vector<Rank> exact = best_ranks(0);
+      std::vector<Rank> common;
+      std::ranges::set_intersection(exact, best_ranks(ignored_bits(arguments)), std::back_inserter(common));
+      wanted += std::ssize(exact);
+      found += std::ssize(common);
+    });
+  });
+  return wanted == 0 ? 1 : static_cast<double>(found) / static_cast<double>(wanted);
 }
 
 }  // namespace ziggs

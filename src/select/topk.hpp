@@ -12,6 +12,10 @@ constexpr int64_t most_approximate_columns = 16384;
 /// The low bits of a score's rank that a search of `steps` never reaches.
 int ignored_bits(const TopkArguments& arguments);
 
+/// The share of the exact top k that a search of `steps` finds, where one equal score stands for another. The scores
+/// and the lengths lie in host memory, and the outputs are not written.
+double topk_recall(const TopkArguments& arguments);
+
 /// Throws InputError for an argument that no device takes.
 void check_topk(const TopkArguments& arguments);
 

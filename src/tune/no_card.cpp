@@ -21,6 +21,7 @@ Measurement tune_dynamic(const SampleMask& /*mask*/, Operation /*pass*/, const P
 Measurement time_page_selection(const DecodeSizes& /*sizes*/, const Progress& /*progress*/) { no_card(); }
 Measurement time_block_selection(const SelectionSizes& /*sizes*/, const Progress& /*progress*/) { no_card(); }
 Measurement time_topk(const TopkSizes& /*sizes*/, const Progress& /*progress*/) { no_card(); }
+Audit audit_on_card(const AuditArguments& /*arguments*/, const SelectionOptions& /*options*/) { no_card(); }
 
 void tune_layer(const WeightLayout& /*layout*/, std::span<const int64_t> /*token_counts*/, const Progress& /*progress*/,
                 const std::function<void(const TunedLayer&)>& /*report*/) {

@@ -38,11 +38,11 @@ Mask with_fewest_heads(const Mask& mask, const Problem& problem) {
 
 }  // namespace
 
-std::vector<int32_t> DecodeSizes::lengths() const {
-  std::vector<int32_t> all(requests);
-  for (int64_t request = 0; request < requests; ++request) {
-    all[request] = static_cast<int32_t>(tokens - (tokens - shortest.value_or(tokens)) * request /
-                                                     std::max<int64_t>(requests - 1, 1));
+std::vector<int32_t> falling_lengths(int64_t count, int64_t longest, std::optional<int64_t> shortest) {
+  std::vector<int32_t> all(count);
+  for (int64_t at = 0; at < count; ++at) {
+    all[at] =
+        static_cast<int32_t>(longest - (longest - shortest.value_or(longest)) * at / std::max<int64_t>(count - 1, 1));
   }
   return all;
 }
@@ -91,8 +91,10 @@ TopkArguments TopkSizes::arguments() const {
                                 .k = k,
                                 .sorted = sorted,
                                 .values = unset(),
-                                .indices = unset<int64_t>()};
+                                .indices = unset<int64_t>(),
+                                .steps = steps};
   check_topk(arguments);
+  check_size("the length of the shortest row", shortest.value_or(columns), 1, columns);
   return arguments;
 }
 
@@ -170,6 +172,7 @@ std::string summarise(const Measurement& measurement) {
   const Verdict& verdict = measurement.verdict;
   std::string text = concat(format_time(verdict.microseconds), ", ",
                             format_number(verdict.microseconds / measurement.floor_us), " times the floor. ");
+  if (measurement.recall) text += concat("Its recall is ", format_number(100 * *measurement.recall), "%. ");
   if (!measurement.choice) return text + "It has nothing to tune.";
   text += concat("The best of ", verdict.candidates, " is ", verdict.name);
   if (verdict.winner == 0) return text + ", which is the default.";

@@ -4,11 +4,15 @@
 #include "io/choices.hpp"
 #include "mask/pattern.hpp"
 #include "tune/race.hpp"
+#include "ziggs/audit.hpp"
 #include "ziggs/decode.hpp"
 #include "ziggs/dynamic.hpp"
 #include "ziggs/topk.hpp"
 
 namespace ziggs {
+
+/// So many lengths, which fall evenly from the longest to the shortest.
+std::vector<int32_t> falling_lengths(int64_t count, int64_t longest, std::optional<int64_t> shortest);
 
 // Each `arguments` gives contiguous tensors whose addresses are yet to be set, and throws InputError if a GPU could not
 // run them.
@@ -25,7 +29,7 @@ struct DecodeSizes {
   std::optional<int64_t> kept_pages;
   BlockScore score = BlockScore::min_max;
 
-  [[nodiscard]] std::vector<int32_t> lengths() const;
+  [[nodiscard]] std::vector<int32_t> lengths() const { return falling_lengths(requests, tokens, shortest); }
   [[nodiscard]] DecodeArguments arguments() const;
   /// There must be `kept_pages`.
   [[nodiscard]] PageSelectionArguments selection_arguments() const;
@@ -37,6 +41,8 @@ struct TopkSizes {
   int64_t columns = 1;
   int64_t k = 0;
   bool sorted = true;
+  std::optional<int64_t> shortest;  ///< The rows' lengths fall evenly to this.
+  std::optional<int64_t> steps;
 
   [[nodiscard]] TopkArguments arguments() const;
 };
@@ -78,6 +84,7 @@ struct Measurement {
   Verdict verdict;
   double floor_us = 0;                 ///< Modelled.
   std::optional<StoredChoice> choice;  ///< None where there is nothing to choose.
+  std::optional<double> recall;        ///< Of a top-k that stops early.
 };
 
 /// One sentence.
@@ -89,5 +96,8 @@ Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progres
 Measurement time_page_selection(const DecodeSizes& sizes, const Progress& progress);
 Measurement time_block_selection(const SelectionSizes& sizes, const Progress& progress);
 Measurement time_topk(const TopkSizes& sizes, const Progress& progress);
+
+/// `audit_on_gpu` for contiguous tensors in host memory, with no `mass`. Throws Error if there is no card.
+Audit audit_on_card(const AuditArguments& arguments, const SelectionOptions& options);
 
 }  // namespace ziggs

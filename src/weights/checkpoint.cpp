@@ -12,10 +12,6 @@ namespace fs = std::filesystem;
 
 std::string scales_name(const std::string& name) { return name + "_scale"; }
 
-bool has_extension(const fs::path& path, std::string_view extension) {
-  return lowercase(path.extension().string()) == extension;
-}
-
 /// What a killed run leaves behind is as large as a checkpoint.
 void sweep_beside(const fs::path& output) { remove_abandoned_files(fs::absolute(output).parent_path()); }
 
@@ -42,8 +38,7 @@ std::vector<GivenTensor> list_tensors(const std::vector<fs::path>& inputs) {
   std::vector<GivenTensor> tensors;
   std::set<std::string> names;
   for (const fs::path& path : inputs) {
-    const std::shared_ptr<const ArrayFile> file = about_file(
-        path, [&] { return has_extension(path, ".safetensors") ? open_safetensors(path) : open_numpy(path); });
+    const std::shared_ptr<const ArrayFile> file = about_file(path, [&] { return open_arrays(path); });
     if (file->arrays().empty()) refuse(path.string(), ": it holds no tensor.");
     for (const ArrayInfo& array : file->arrays()) {
       tensors.push_back({path, file, &array, array.name.empty() ? path.stem().string() : array.name});

@@ -37,6 +37,9 @@ def tune(arguments: str, status: int) -> str:
         ("--dynamic m.npy --block 16 --op spmm", "only attention and backward"),
         ("--topk 8x100", "--topk needs -k"),
         ("--topk 8x100 -k 101", "8x100: k is 101"),
+        ("--topk 8x100 -k 9 --shortest 101", "8x100: the length of the shortest row is 101"),
+        ("--topk 8x100 -k 9 --steps -1", "'-1' is not a whole number"),
+        ("--select 1x4096 --keep 3 --sink-blocks 3", "1x4096: top_k is 3"),
         ("--select 1x4096", "--select needs --keep or --mass"),
         ("--select 1x4096 --mass 2", "mass is 2"),
     ],
@@ -53,7 +56,7 @@ def test_bad_input_is_refused(arguments: str, message: str) -> None:
         "--weights 64x64",
         "--decode 2x4096 --keep 8 --fp8 --queries 3",
         "--dynamic patterns/smollm2 patterns/packed-documents.json --op attention,backward",
-        "--topk 8x100 -k 10 --dtype int8",
+        "--topk 8x100 -k 10 --dtype int8 --steps 0 --shortest 5",
         "--select 1x4096 --keep 8 --causal",
     ],
 )

@@ -53,6 +53,7 @@ def files(seeded_in_scratch, monkeypatch):
     Path("patterns/bigbird.json").write_text('{"pattern": "bigbird", "tokens": 128, "block": 64}')
     for name in "w", "model-1":
         save_file({"weight": torch.eye(8)}, f"{name}.safetensors")
+    save_file({name: torch.randn(1, 2, 200, 16) for name in "qkv"}, "layer.safetensors")
 
 
 EARLIER = {

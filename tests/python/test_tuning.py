@@ -10,6 +10,7 @@ import pytest
 import torch
 import ziggs
 from conftest import needs_gpu
+from safetensors.torch import save_file
 from test_decode import Cache
 from test_dynamic import check, expand
 
@@ -20,12 +21,17 @@ def untuned_afterwards():
     ziggs.use_tuning(None)
 
 
-def tune(arguments):
-    """The results by operation. A candidate that is wrong would leave a warning."""
+def run_tuner(arguments):
+    """A candidate that is wrong would leave a warning."""
     command = [Path(os.environ["ZIGGS_BIN"], "ziggs-tune"), *arguments.split(), "--json", "--quiet"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    results = [json.loads(line) for line in done.stdout.splitlines()]
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def tune(arguments):
+    """The results by operation."""
+    results = run_tuner(arguments)
     for each in results:
         assert each["name"] == arguments.split()[1].split(".")[0]
         assert each["gpu"]
@@ -73,9 +79,42 @@ def test_tuned_dynamic_masks_meet_the_bounds():
     [
         ("--topk 300x20000 -k 50", "topk"),
         ("--topk 5x777 -k 9 --dtype int8 --unsorted", "topk"),
+        ("--topk 300x20000 -k 50 --shortest 7", "topk"),
         ("--select 2x3000 --keep 9 --causal --head-dim 64", "select-blocks"),
     ],
 )
 def test_what_has_no_choice_is_timed_and_stores_nothing(arguments, op):
     assert tune(arguments)[op]["times_modelled_floor"] > 1
     assert not list(Path().iterdir())
+
+
+@needs_gpu
+def test_recall_rises_with_the_steps():
+    none, few, all_bits = (tune(f"--topk 2000x256 -k 32 --dtype bf16 --steps {n}")["topk"]["recall"] for n in (0, 2, 7))
+    assert 0.5 < none < few < all_bits == 1
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--keep 4 --causal --look-ahead", {"top_k": 4, "causal": True, "look_ahead": True}),
+        ("--mass 0.5 --score min-max --scale 0.3", {"mass": 0.5, "score": "min_max", "scale": 0.3}),
+        ("-k 5 --shortlist 6 --share-heads", {"top_k": 5, "shortlist": 6, "share_heads": True}),
+        ("-k 5 --sink-blocks 0 --local-blocks 2", {"top_k": 5, "sink_blocks": 0, "local_blocks": 2}),
+    ],
+)
+def test_the_audit_of_a_file_is_that_of_its_tensors(device, flags, options):
+    shapes = {"q": (2, 4, 100, 32), "k": (2, 2, 180, 32), "v": (2, 2, 180, 48)}
+    tensors = {name: torch.randn(shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
+    save_file(tensors, "layer.safetensors")
+    where = "--cpu" * (device == "cpu")
+    (found,) = run_tuner(f"--audit layer.safetensors --block 16 --query-offset 80 --dropped d.npy {flags} {where}")
+    audit = ziggs.audit(*(x.to(device) for x in tensors.values()), block=16, query_offset=80, **options)
+    assert (found["device"] == "cpu") == (device == "cpu")
+    for name in "visible_blocks", "kept_blocks", "mean_mass", "worst_mass", "max_error", "relative_error":
+        assert found[name] == getattr(audit, name)
+    assert (found["worst_item"], found["worst_head"], found["worst_query"]) == audit.worst_query
+    for name in "bf16", "int8":
+        assert (found[f"{name}_same_rows"], found[f"{name}_overlap"]) == getattr(audit, name)
+    assert np.array_equal(np.load("d.npy"), audit.dropped.cpu())

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "cpu/elements.hpp"
+#include "select/topk.hpp"
 #include "tests/support/tensor.hpp"
 
 using namespace ziggs;
@@ -130,6 +131,18 @@ TEST_CASE("a row of over a million scores keeps its first ties") {
   Indices wanted(indices.size(), std::ssize(scores) - 1);
   std::iota(wanted.begin() + 1, wanted.end(), 0);
   CHECK(std::ranges::equal(indices, wanted));
+}
+
+TEST_CASE("recall counts the exact scores that an early stop finds, and takes equal ones for each other") {
+  const std::array<float, 12> scores{1.0F, 1.1F, 1.2F, 1.9F, 1.5F, 1.5F, 1.5F, 1.5F, 3.0F, 9.0F, 9.0F, 9.0F};
+  const std::array lengths{4, 4, 1};
+  TopkArguments arguments{
+      .scores = ScoreRows::matrix(scores.data(), ScoreType::fp32, 3, 4), .k = 2, .lengths = lengths.data()};
+  CHECK(topk_recall(arguments) == 1);
+  arguments.steps = 1;
+  CHECK(topk_recall(arguments) == 4.0 / 5);
+  arguments.steps = 0;
+  CHECK(topk_recall(arguments) == 3.0 / 5);
 }
 
 TEST_CASE("bad arguments to top-k are refused by name") {

@@ -67,6 +67,14 @@ T parse_integer(std::string_view text, T least, T most = std::numeric_limits<T>:
   return value;
 }
 
+/// An option for a count, which may be optional.
+template <class Size>
+void add_size(Command& command, const std::string& names, const std::string& help, Size& size, int least = 1) {
+  constexpr int most = 1 << 24;
+  command.option(names, "N", help,
+                 [&size, least](const std::string& text) { size = parse_integer(text, least, most); });
+}
+
 double parse_positive(std::string_view text);
 
 /// `names` is in the enumerators' order.

@@ -1,4 +1,4 @@
-// Checks and times top-k and the selection of blocks, whose launches leave nothing to choose.
+// Checks and times top-k and the selection of blocks, whose launches leave nothing to choose, and audits a selection.
 #include <algorithm>
 
 #include "select/topk.hpp"
@@ -34,7 +34,10 @@ Measurement time_topk(const TopkSizes& sizes, const Progress& progress) {
   arguments.scores = ScoreRows::matrix(scores.data(), sizes.dtype, period, sizes.columns);
   arguments.values = right_values.data();
   arguments.indices = right_indices.data();
+  const std::vector<int32_t> lengths = falling_lengths(period, sizes.columns, sizes.shortest);
+  arguments.lengths = lengths.data();
   topk_on_cpu(arguments);
+  const auto recall = sizes.steps ? std::optional(topk_recall(arguments)) : std::nullopt;
 
   const DeviceBuffer input = periodic_buffer(device, scores, period, sizes.rows);
   const DeviceBuffer values(device, sizes.rows * sizes.k * score_bytes(sizes.dtype));
@@ -42,6 +45,8 @@ Measurement time_topk(const TopkSizes& sizes, const Progress& progress) {
   arguments.scores = ScoreRows::matrix(input.data(), sizes.dtype, sizes.rows, sizes.columns);
   arguments.values = values.data();
   arguments.indices = indices.data<int64_t>();
+  const DeviceBuffer device_lengths = periodic_buffer(device, std::as_bytes(std::span(lengths)), period, sizes.rows);
+  arguments.lengths = sizes.shortest ? device_lengths.data<const int32_t>() : nullptr;
   const auto run = runner(device, TopkPlan(sizes.dtype), arguments);
   const auto check = [&] {
     values.fill(poison);
@@ -50,8 +55,11 @@ Measurement time_topk(const TopkSizes& sizes, const Progress& progress) {
     if (count_unlike(indices, std::as_bytes(std::span(right_indices))) > 0) fail("the indices are not the CPU's.");
     if (count_unlike(values, right_values) > 0) fail("the values are not the CPU's.");
   };
-  return {"topk", time_alone(device, run, check, progress),
-          memory_floor_us(device, input.bytes() + values.bytes() + indices.bytes())};
+  const size_t read_bytes = input.bytes() / sizes.columns * (lengths.front() + int64_t{lengths.back()}) / 2;
+  return {.op = "topk",
+          .verdict = time_alone(device, run, check, progress),
+          .floor_us = memory_floor_us(device, read_bytes + values.bytes() + indices.bytes()),
+          .recall = recall};
 }
 
 /// The period is one key/value head with its query heads.
@@ -87,6 +95,23 @@ Measurement time_block_selection(const SelectionSizes& sizes, const Progress& pr
   };
   return {"select-blocks", time_alone(device, run, check, progress),
           memory_floor_us(device, device_q.bytes() + device_k.bytes() + kept.bytes())};
+}
+
+Audit audit_on_card(const AuditArguments& arguments, const SelectionOptions& options) {
+  const Device& device = open_device();
+  std::vector<DeviceBuffer> copies;
+  const auto on_card = [&](ConstTensor tensor) {
+    const std::span bytes(static_cast<const std::byte*>(tensor.data), tensor.elements() * element_bytes(tensor.dtype));
+    tensor.data = copies.emplace_back(DeviceBuffer::holding(device, bytes)).data();
+    return tensor;
+  };
+  const auto [items, heads, rows, columns] = selection_shape(arguments.q.shape, arguments.k.shape, options);
+  const DeviceBuffer dropped(device, items * heads * rows * columns);
+  const Audit audit = audit_on_gpu(
+      {on_card(arguments.q), on_card(arguments.k), on_card(arguments.v), dropped.data<bool>()}, options, nullptr);
+  if (arguments.dropped != nullptr)
+    dropped.download(std::as_writable_bytes(std::span(arguments.dropped, dropped.bytes())));
+  return audit;
 }
 
 }  // namespace ziggs
