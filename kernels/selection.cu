@@ -9,15 +9,13 @@ namespace {
 
 extern __shared__ float4 selection_memory[];
 
-/// Calls `visit(summary, first dim)` for this thread's chunks.
+/// Calls `visit(number)` for this warp's turns among so many warps.
 template <class Visit>
-__forceinline__ void for_each_chunk(const SelectionParameters& parameters, u64 summaries, Visit visit) {
+__forceinline__ void for_each_warp(u64 warps, Visit visit) {
   ptx::follow_prior_launch();
-  const u32 chunks = parameters.chunks();
-  for (u64 index = u64{blockIdx.x} * blockDim.x + threadIdx.x; index < summaries * chunks;
-       index += u64{gridDim.x} * blockDim.x) {
-    visit(parameters, index / chunks, index % chunks * summary_chunk);
-  }
+  for (u64 warp = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32; warp < warps;
+       warp += u64{gridDim.x} * blockDim.x / 32)
+    visit(warp);
 }
 
 }  // namespace
@@ -25,28 +23,29 @@ __forceinline__ void for_each_chunk(const SelectionParameters& parameters, u64 s
 #define ZIGGS_SELECTION(name, threads) \
   extern "C" __global__ __launch_bounds__(threads, 1) void name(const __grid_constant__ SelectionParameters parameters)
 
-ZIGGS_SELECTION(summarise_query_blocks, 256) {
-  for_each_chunk(parameters, parameters.planes() * parameters.lines(), summarise_queries);
-}
-
-ZIGGS_SELECTION(summarise_key_blocks, 256) {
-  for_each_chunk(parameters, parameters.planes() * parameters.columns, summarise_block);
+ZIGGS_SELECTION(summarise_blocks, 256) {
+  const u64 query_warps = parameters.summarising_warps(parameters.query_summary_count());
+  for_each_warp(query_warps + parameters.summarising_warps(parameters.block_summary_count()), [&](u64 warp) {
+    if (warp < query_warps)
+      return summarise_queries(parameters, ChunkTask::of(parameters, warp, parameters.query_summary_count()));
+    summarise_block(parameters, ChunkTask::of(parameters, warp - query_warps, parameters.block_summary_count()));
+  });
 }
 
 ZIGGS_SELECTION(summarise_pages, 256) {
-  for_each_chunk(parameters, parameters.planes() * parameters.new_pages(), summarise_page);
+  const u64 summaries = parameters.planes() * parameters.new_pages();
+  for_each_warp(parameters.summarising_warps(summaries),
+                [&](u64 warp) { summarise_page(parameters, ChunkTask::of(parameters, warp, summaries)); });
 }
 
 ZIGGS_SELECTION(round_summaries, 256) {
-  ptx::follow_prior_launch();
-  const u64 queries = parameters.planes() * parameters.lines();
-  for (u64 index = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32;
-       index < queries + parameters.planes() * parameters.columns; index += u64{gridDim.x} * blockDim.x / 32) {
+  const u64 queries = parameters.query_summary_count();
+  for_each_warp(queries + parameters.block_summary_count(), [&](u64 index) {
     round_summary(index < queries
                       ? parameters.query_summaries + index * parameters.width()
                       : static_cast<float*>(parameters.key_summaries) + (index - queries) * parameters.width(),
                   parameters.width());
-  }
+  });
 }
 
 ZIGGS_SELECTION(score_blocks, 32 * scoring_warps) {
@@ -60,7 +59,7 @@ ZIGGS_SELECTION(score_pages, 32 * scoring_warps) {
 }
 
 ZIGGS_SELECTION(choose_blocks, 1024) {
-  __shared__ Team::Shared shared;
+  __shared__ Chooser::Shared shared;
   ptx::follow_prior_launch();
   Chooser(parameters, shared, reinterpret_cast<u32*>(selection_memory)).run();
 }

@@ -11,14 +11,41 @@
 
 namespace ziggs {
 
+/// A sum of exponentials, which is kept relative to that of the highest exponent. A NaN spreads to the sum.
+struct ExpSum {
+  float highest;
+  float sum;
+
+  __forceinline__ static ExpSum none() { return {ptx::minus_infinity(), 0}; }
+
+  __forceinline__ void add(ExpSum other) {
+    const float lesser = other.highest == highest ? 1 : __expf(-fabsf(other.highest - highest));
+    sum = other.highest > highest ? fmaf(sum, lesser, other.sum) : fmaf(other.sum, lesser, sum);
+    highest = fmaxf(highest, other.highest);
+  }
+
+  /// Over the lanes, which all start from a finite `highest`.
+  __forceinline__ ExpSum over_warp() const {
+    const float of_all = ptx::warp_maximum(highest);
+    return {of_all, ptx::warp_sum(sum * __expf(highest - of_all))};
+  }
+};
+
 class Chooser {
  public:
-  __forceinline__ Chooser(const SelectionParameters& parameters, Team::Shared& shared, u32* shared_standings)
+  struct Shared {
+    Team::Shared team;
+    ExpSum of_warps[32];
+  };
+
+  __forceinline__ Chooser(const SelectionParameters& parameters, Shared& shared, u32* shared_standings)
       : parameters_(parameters),
-        team_(shared),
+        team_(shared.team),
+        of_warps_(shared.of_warps),
         line_(u64{blockIdx.x} * parameters.sharing_heads),
         item_(line_ / parameters.lines() / parameters.kv_heads),
         row_(line_ % parameters.lines() / parameters.group),
+        keys_(parameters.key_count(item_)),
         reach_(parameters.reach(item_, row_)),
         visible_(reach_.visible),
         scored_(reach_.scored),
@@ -41,8 +68,9 @@ class Chooser {
 
  private:
   static constexpr u32 forced_standing = FloatKeys::nan + 2;
+  static constexpr float lowest_float = -0x1.fffffep127F;
 
-  /// A thread has the same columns in every pass but `for_each_taken`, so only that needs barriers around it.
+  /// A thread has the same columns in every pass but `normalise` and `for_each_taken`, so only those need barriers.
   template <class Visit>
   __forceinline__ static void for_columns(u32 count, Visit visit) {
 #pragma unroll 2
@@ -54,51 +82,102 @@ class Chooser {
 
   __forceinline__ float keys_in(u32 column) const {
     const auto block = static_cast<u32>(parameters_.rule.block);
-    return static_cast<float>(min(parameters_.key_count(item_) - column * block, block));
+    return static_cast<float>(min(keys_ - column * block, block));
   }
 
-  /// The highest finite score, and the log of the softmax's sum under it, where each key has its block's score.
-  template <class Score>
-  __forceinline__ float2 normalisers(Score score) {
-    float highest = -0x1.fffffep127F;
-    for_columns(scored_,
-                [&](u32 column) { highest = is_finite(score(column)) ? fmaxf(highest, score(column)) : highest; });
-    highest = __uint_as_float(FloatKeys::bits(team_.highest(FloatKeys::key(__float_as_uint(highest)))));
-    float sum = 0;
-    for_columns(scored_, [&](u32 column) {
-      if (is_finite(score(column))) sum += keys_in(column) * __expf(score(column) - highest);
-    });
-    return {highest, logf(team_.sum(sum))};
-  }
-
-  /// The log of the sum of the heads' softmaxes. `log_sums` are their normalisers.
-  __forceinline__ float combined(const float* scores, u32 column) const {
-    if (parameters_.sharing_heads == 1) return scores[column];
-    float total = ptx::minus_infinity();
-    for (u32 head = 0; head < parameters_.sharing_heads; ++head) {
-      const float own = scores[u64{head} * parameters_.columns + column] - log_sums()[head].x - log_sums()[head].y;
-      // A NaN passes through the difference.
-      total = fmaxf(total, own) + log1pf(own == total ? 1 : __expf(-fabsf(own - total)));
+  /// This warp's part of a head's softmax over its finite scores, where each key has its block's score.
+  __forceinline__ ExpSum sum_part(const float* scores, u32 part, u32 parts) const {
+    constexpr u32 batch = 8;
+    ExpSum total{lowest_float, 0};
+#pragma unroll 1
+    for (u32 first = 32 * part + Team::lane(); first < scored_; first += batch * 32 * parts) {
+      float own[batch];
+      ExpSum some{lowest_float, 0};
+#pragma unroll
+      for (u32 turn = 0; turn < batch; ++turn) {
+        const u32 column = first + turn * 32 * parts;
+        own[turn] = column < scored_ ? scores[column] : ptx::minus_infinity();
+      }
+#pragma unroll
+      for (float& score : own) {
+        if (!is_finite(score)) score = ptx::minus_infinity();
+        some.highest = fmaxf(some.highest, score);
+      }
+#pragma unroll
+      for (u32 turn = 0; turn < batch; ++turn)
+        some.sum += keys_in(first + turn * 32 * parts) * __expf(own[turn] - some.highest);
+      total.add(some);
     }
-    return total;
+    return total.over_warp();
+  }
+
+  /// Writes `log_sums` for the first heads: the highest finite score, and the log of the softmax's sum under it. The
+  /// heads go side by side, with equally many warps for each.
+  __forceinline__ void normalise(const float* scores, u32 heads) {
+    const u32 parts = max(blockDim.x / 32 / heads, 1U);
+    const u32 at_once = blockDim.x / 32 / parts;
+    const u32 part = Team::warp() % parts;
+#pragma unroll 1
+    for (u32 first = 0; first < heads; first += at_once) {
+      const u32 head = first + Team::warp() / parts;
+      const bool busy = head < min(first + at_once, heads);
+      __syncthreads();
+      if (busy) {
+        const ExpSum own = sum_part(scores + u64{head} * parameters_.columns, part, parts);
+        if (Team::lane() == 0) of_warps_[Team::warp()] = own;
+      }
+      __syncthreads();
+      if (busy && part == 0) {
+        const ExpSum all =
+            (Team::lane() < parts ? of_warps_[Team::warp() + Team::lane()] : ExpSum{lowest_float, 0}).over_warp();
+        if (Team::lane() == 0) log_sums()[head] = {all.highest, logf(all.sum)};
+      }
+    }
+    __syncthreads();
   }
 
   __forceinline__ float2* log_sums() const { return reinterpret_cast<float2*>(parameters_.log_sums) + line_; }
 
+  /// The log of the sum of the heads' softmaxes, for some of this thread's columns at once.
+  template <u32 batch>
+  __forceinline__ void combine(const float* scores, u32 first, float (&combined)[batch]) const {
+    ExpSum totals[batch];
+    for (ExpSum& total : totals) total = ExpSum::none();
+#pragma unroll 4
+    for (u32 head = 0; head < parameters_.sharing_heads; ++head, scores += parameters_.columns) {
+      const float2 softmax = log_sums()[head];
+#pragma unroll
+      for (u32 turn = 0; turn < batch; ++turn) {
+        const u32 column = first + turn * blockDim.x;
+        totals[turn].add({scores[column < scored_ ? column : first] - softmax.x - softmax.y, 1});
+      }
+    }
+#pragma unroll
+    for (u32 turn = 0; turn < batch; ++turn) combined[turn] = totals[turn].highest + __logf(totals[turn].sum);
+  }
+
   /// Gives the candidates the standings of these scores, and leaves the heads' combined scores in the first head's.
   __forceinline__ void rank(float* scores, bool keeps_scores = false) {
-    if (parameters_.sharing_heads > 1) {
-      for (u32 head = 0; head < parameters_.sharing_heads; ++head) {
-        const float2 found = normalisers([&](u32 column) { return scores[u64{head} * parameters_.columns + column]; });
-        if (threadIdx.x == 0) log_sums()[head] = found;
+    constexpr u32 batch = 4;
+    const bool shared = parameters_.sharing_heads > 1;
+    if (shared) normalise(scores, parameters_.sharing_heads);
+#pragma unroll 1
+    for (u32 first = threadIdx.x; first < scored_; first += batch * blockDim.x) {
+      float own[batch];
+      if (shared) combine(scores, first, own);
+#pragma unroll
+      for (u32 turn = 0; turn < batch; ++turn) {
+        const u32 column = first + turn * blockDim.x;
+        if (!shared && column < scored_) own[turn] = scores[column];
       }
-      __syncthreads();
+#pragma unroll
+      for (u32 turn = 0; turn < batch; ++turn) {
+        const u32 column = first + turn * blockDim.x;
+        if (column >= scored_) break;
+        if (shared && !keeps_scores) scores[column] = own[turn];
+        if (is_candidate(standings_[column])) standings_[column] = FloatKeys::key(__float_as_uint(own[turn])) + 1;
+      }
     }
-    for_columns(scored_, [&](u32 column) {
-      const float score = combined(scores, column);
-      if (!keeps_scores && parameters_.sharing_heads > 1) scores[column] = score;
-      if (is_candidate(standings_[column])) standings_[column] = FloatKeys::key(__float_as_uint(score)) + 1;
-    });
   }
 
   /// Calls `visit(position, column, standing)` for the highest standings, in the order of their columns.
@@ -138,7 +217,8 @@ class Chooser {
   /// How many candidates reach the mass. Shares are whole numbers here, so their sums do not depend on any order.
   __forceinline__ u32 count_for_mass() {
     constexpr float whole = 0x1p31F;
-    const float2 softmax = normalisers([&](u32 column) { return scores_[column]; });
+    normalise(scores_, 1);
+    const float2 softmax = log_sums()[0];
     const auto share = [&](u32 column) { return keys_in(column) * __expf(scores_[column] - softmax.x - softmax.y); };
     const auto standing = [&](u32 column) { return is_candidate(standings_[column]) ? standings_[column] : 0; };
     const auto weight = [&](u32 column) { return __float2uint_rn(fminf(share(column), 1) * whole); };
@@ -197,9 +277,11 @@ class Chooser {
 
   const SelectionParameters& parameters_;
   Team team_;
+  ExpSum* of_warps_;
   u64 line_;  // The first of its summaries of queries.
   u32 item_;
   u32 row_;
+  u32 keys_;
   Reach reach_;
   u32 visible_;
   u32 scored_;

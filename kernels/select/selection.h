@@ -42,6 +42,7 @@ struct SelectionParameters {
   u32 top_k;
   u32 shortlist;  // or 0
   u32 new_tokens;
+  u32 sharers;  // The lanes that share the tokens of a summary's chunk: a power of two.
   float mass;
   float scale;
 
@@ -63,7 +64,12 @@ struct SelectionParameters {
   constexpr u64 planes() const { return u64{items} * kv_heads; }
   /// Summaries of queries in a plane.
   constexpr u64 lines() const { return u64{rows} * group; }
-  constexpr u64 selections() const { return planes() * lines() / sharing_heads; }
+  constexpr u64 query_summary_count() const { return planes() * lines(); }
+  /// Summaries of keys that a selection makes for itself.
+  constexpr u64 block_summary_count() const { return paged() ? 0 : planes() * columns; }
+  constexpr u64 selections() const { return query_summary_count() / sharing_heads; }
+  /// The warps that make so many summaries.
+  constexpr u64 summarising_warps(u64 summaries) const { return (summaries * chunks() * sharers + 31) / 32; }
   /// The most pages of a request that its new tokens can have filled up.
   constexpr u32 new_pages() const { return (new_tokens + requests.page - 1) / requests.page; }
 

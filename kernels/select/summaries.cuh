@@ -1,4 +1,5 @@
-// Summaries of blocks of tokens, as src/select/summary.hpp defines them. A thread takes 8 dims of all a block's tokens.
+// Summaries of blocks of tokens, as src/select/summary.hpp defines them. A few lanes share the tokens of each
+// chunk of 8 dims. They exchange their results, so a whole warp calls each function, lanes with nothing to do included.
 #pragma once
 
 #include "kernels/ptx/fp8.cuh"
@@ -30,6 +31,28 @@ struct Chunk {
     const float2 pairs[]{ptx::widen_fp8(bytes.x), ptx::widen_fp8(bytes.x >> 16), ptx::widen_fp8(bytes.y),
                          ptx::widen_fp8(bytes.y >> 16)};
     return {pairs[0].x, pairs[0].y, pairs[1].x, pairs[1].y, pairs[2].x, pairs[2].y, pairs[3].x, pairs[3].y};
+  }
+};
+
+/// A lane's part in making summaries. A warp has neighbouring chunks side by side, once for each sharer.
+struct ChunkTask {
+  u64 summary;
+  u32 first_dim;
+  u32 sharer;
+  bool real;  // The last warp's spare lanes get the first summary, and write nothing.
+
+  __forceinline__ static ChunkTask of(const SelectionParameters& parameters, u64 warp, u64 summaries) {
+    const u32 side = 32 / parameters.sharers;
+    const u64 chunk = warp * side + (threadIdx.x & (side - 1));
+    const u64 summary = chunk / parameters.chunks();
+    return {summary < summaries ? summary : 0, static_cast<u32>(chunk % parameters.chunks()) * summary_chunk,
+            threadIdx.x % 32 / side, summary < summaries};
+  }
+
+  __forceinline__ QueryRun share_of(QueryRun tokens, u32 sharers) const {
+    const u32 each = (tokens.count + sharers - 1) / sharers;
+    const u32 before = min(sharer * each, tokens.count);
+    return {tokens.first + before, real ? min(each, tokens.count - before) : 0};
   }
 };
 
@@ -75,82 +98,92 @@ struct ChunkColumn {
   }
 };
 
-/// Writes the chunk of each of a summary's parts.
-template <class Element>
-__forceinline__ void store_summary(const SelectionParameters& parameters, Element* to, const Chunk (&parts)[2]) {
+/// Merges the sharers' parts, and writes the chunk of each. `summary` is where the whole one starts.
+template <class Element, class Merge>
+__forceinline__ void store_summary(const SelectionParameters& parameters, const ChunkTask& task, Element* summary,
+                                   Chunk (&parts)[2], Merge merge) {
+  Element* to = summary + task.first_dim;
 #pragma unroll
   for (u32 part = 0; part < 2; ++part, to += parameters.chunks() * summary_chunk) {
-    if (part < parameters.parts) Chunk::for_each_dim([&](u32 dim) { ptx::narrow(to[dim], parts[part].values[dim]); });
+    if (part == parameters.parts) break;
+    float* values = parts[part].values;
+#pragma unroll 1
+    for (u32 bit = 32 / parameters.sharers; bit < 32; bit *= 2) {
+      Chunk::for_each_dim(
+          [&](u32 dim) { merge(part, values[dim], __shfl_xor_sync(ptx::all_lanes, values[dim], bit)); });
+    }
+    if (task.real && task.sharer == 0) Chunk::for_each_dim([&](u32 dim) { ptx::narrow(to[dim], values[dim]); });
   }
 }
 
-__forceinline__ void summarise_queries(const SelectionParameters& parameters, u64 line, u32 first_dim) {
-  const u32 plane = line / parameters.lines();
-  const u32 within = line % parameters.lines();
+__forceinline__ void summarise_queries(const SelectionParameters& parameters, const ChunkTask& task) {
+  const u32 plane = task.summary / parameters.lines();
+  const u32 within = task.summary % parameters.lines();
   const u32 item = plane / parameters.kv_heads;
+  const QueryRun tokens = parameters.pooled_queries(item, within / parameters.group);
   const ChunkColumn column{parameters.q,
                            parameters.paged() ? 0 : item,
                            plane % parameters.kv_heads * parameters.group + within % parameters.group,
-                           parameters.pooled_queries(item, within / parameters.group),
-                           first_dim,
+                           task.share_of(tokens, parameters.sharers),
+                           task.first_dim,
                            parameters.dim};
   Chunk parts[2]{};
-  const float factor = parameters.scale / static_cast<float>(column.tokens.count);
+  const float factor = parameters.scale / static_cast<float>(tokens.count);
   column.for_each([&](u32 dim, float value) {
     const float scaled = value * factor;
     const bool second = parameters.parts == 2 && scaled < 0;
     parts[0].values[dim] += second ? 0 : scaled;
     parts[1].values[dim] += second ? scaled : 0;
   });
-  store_summary(parameters, parameters.query_summaries + line * parameters.width() + first_dim, parts);
+  store_summary(parameters, task, parameters.query_summaries + task.summary * parameters.width(), parts,
+                [](u32, float& sum, float other) { sum += other; });
 }
 
+/// `place` is the summary's among those of the keys.
 template <class Element>
-__forceinline__ void summarise_keys(const SelectionParameters& parameters, const ChunkColumn& column, u64 summary) {
+__forceinline__ void summarise_keys(const SelectionParameters& parameters, const ChunkTask& task, u32 item, u32 head,
+                                    QueryRun tokens, u64 place) {
+  const ChunkColumn column{parameters.k,   item,          head, task.share_of(tokens, parameters.sharers),
+                           task.first_dim, parameters.dim};
+  Element* summary = static_cast<Element*>(parameters.key_summaries) + place * parameters.width();
   Chunk parts[2]{};
   if (parameters.parts == 1) {
-    const float factor = 1 / static_cast<float>(column.tokens.count);
+    const float factor = 1 / static_cast<float>(tokens.count);
     column.for_each([&](u32 dim, float value) { parts[0].values[dim] += value * factor; });
-  } else {
-    Chunk::for_each_dim([&](u32 dim) { parts[1].values[dim] = -(parts[0].values[dim] = ptx::minus_infinity()); });
-    column.for_each([&](u32 dim, float value) {
-      // A NaN stays in the maximum, so that its block is kept and attention shows it.
-      float& maximum = parts[0].values[dim];
-      maximum = value > maximum || value != value ? value : maximum;
-      parts[1].values[dim] = fminf(parts[1].values[dim], value);
-    });
+    return store_summary(parameters, task, summary, parts, [](u32, float& sum, float other) { sum += other; });
   }
-  auto* summaries = static_cast<Element*>(parameters.key_summaries);
-  store_summary(parameters, summaries + summary * parameters.width() + column.first_dim, parts);
+  // A NaN stays in the maximum, so that its block is kept and attention shows it.
+  const auto extend = [](u32 part, float& end, float value) {
+    end = part == 1 ? fminf(end, value) : value > end || value != value ? value : end;
+  };
+  Chunk::for_each_dim([&](u32 dim) { parts[1].values[dim] = -(parts[0].values[dim] = ptx::minus_infinity()); });
+  column.for_each([&](u32 dim, float value) {
+    extend(0, parts[0].values[dim], value);
+    extend(1, parts[1].values[dim], value);
+  });
+  store_summary(parameters, task, summary, parts, extend);
 }
 
-__forceinline__ void summarise_block(const SelectionParameters& parameters, u64 summary, u32 first_dim) {
-  const u32 plane = summary / parameters.columns;
+__forceinline__ void summarise_block(const SelectionParameters& parameters, const ChunkTask& task) {
+  const u32 plane = task.summary / parameters.columns;
   const auto block = static_cast<u32>(parameters.rule.block);
-  const u32 first = summary % parameters.columns * block;
-  summarise_keys<float>(parameters,
-                        {parameters.k,
-                         plane / parameters.kv_heads,
-                         plane % parameters.kv_heads,
-                         {first, min(parameters.k.tokens - first, block)},
-                         first_dim,
-                         parameters.dim},
-                        summary);
+  const u32 first = task.summary % parameters.columns * block;
+  summarise_keys<float>(parameters, task, plane / parameters.kv_heads, plane % parameters.kv_heads,
+                        {first, min(parameters.k.tokens - first, block)}, task.summary);
 }
 
-/// `index` counts [requests, new pages, key/value heads].
-__forceinline__ void summarise_page(const SelectionParameters& parameters, u64 index, u32 first_dim) {
+/// The task's summary counts [requests, new pages, key/value heads].
+__forceinline__ void summarise_page(const SelectionParameters& parameters, ChunkTask task) {
   const RequestTables& requests = parameters.requests;
-  const u32 head = index % parameters.kv_heads;
-  const u32 request = index / parameters.kv_heads / parameters.new_pages();
+  const u32 head = task.summary % parameters.kv_heads;
+  const u32 request = task.summary / parameters.kv_heads / parameters.new_pages();
   const u32 length = requests.length(request);
   const u32 number = (length - min(parameters.new_tokens, length)) / requests.page +
-                     index / parameters.kv_heads % parameters.new_pages();
+                     task.summary / parameters.kv_heads % parameters.new_pages();
   const int place = number < length / requests.page ? requests.place(request, number) : -1;
-  if (place < 0) return;
-  summarise_keys<ptx::Element>(
-      parameters, {parameters.k, static_cast<u32>(place), head, {0, requests.page}, first_dim, parameters.dim},
-      u64{parameters.kv_heads} * place + head);
+  task.real &= place >= 0;
+  summarise_keys<ptx::Element>(parameters, task, max(place, 0), head, {0, requests.page},
+                               u64{parameters.kv_heads} * max(place, 0) + head);
 }
 
 /// A warp rounds a summary to multiples of its largest magnitude over 127.

@@ -28,16 +28,22 @@ TokenSource source_of(const ConstTensor& tensor, bool fp8 = false) {
 /// Points the parameters into the workspace, and returns how much of it they need.
 size_t carve(SelectionParameters& parameters, void* workspace) {
   WorkspaceCarver carver(workspace);
-  const u64 lines = parameters.planes() * parameters.lines();
+  const u64 lines = parameters.query_summary_count();
   parameters.query_summaries = carver.take<float>(lines * parameters.width());
   if (!parameters.paged())
-    parameters.key_summaries = carver.take<float>(parameters.planes() * parameters.columns * parameters.width());
+    parameters.key_summaries = carver.take<float>(parameters.block_summary_count() * parameters.width());
   parameters.scores = carver.take<float>(lines * parameters.columns);
   parameters.rough_scores = carver.take<float>(parameters.shortlist != 0 ? lines * parameters.columns : 0);
   const u64 standings = parameters.shares_standings() ? 0 : parameters.selections() * parameters.columns;
   parameters.standings = carver.take<u32>(standings);
   parameters.log_sums = carver.take<float>(2 * lines);
   return carver.bytes();
+}
+
+/// A lane has so many tokens' loads in flight. Past 8 sharers, a warp would read under 64 bytes of each token.
+u32 sharers_for(int64_t tokens) {
+  constexpr int lane_tokens = 8;
+  return std::bit_floor(static_cast<u32>(std::clamp<int64_t>(tokens / lane_tokens, 1, 8)));
 }
 
 /// A mass just below 1 must not round up to it.
@@ -54,8 +60,7 @@ KernelVariant selection_variant(DataType dtype, const Target& target, int arch) 
 GpuSelection::GpuSelection(const Device& device, const Target& target, DataType dtype)
     : device_(device),
       variant_(selection_variant(dtype, target, device.target.arch)),
-      summarise_queries_(device, variant_, "summarise_query_blocks"),
-      summarise_keys_(device, variant_, "summarise_key_blocks"),
+      summarise_blocks_(device, variant_, "summarise_blocks"),
       summarise_pages_(device, variant_, "summarise_pages"),
       round_(device, variant_, "round_summaries"),
       score_blocks_(device, variant_, "score_blocks", most_tile_bytes),
@@ -85,6 +90,7 @@ SelectionParameters GpuSelection::describe(const SelectionArguments& arguments, 
           .parts = options.score == BlockScore::mean ? 1U : 2U,
           .top_k = static_cast<u32>(options.top_k.value_or(columns)),
           .shortlist = static_cast<u32>(options.shortlist.value_or(0)),
+          .sharers = sharers_for(options.block),
           .mass = mass_of(options.mass),
           .scale = grid.scale(),
           .kept = kept};
@@ -107,6 +113,7 @@ SelectionParameters GpuSelection::describe(const PageSelectionArguments& argumen
           .dim = static_cast<u32>(dim),
           .parts = static_cast<u32>(parts),
           .top_k = static_cast<u32>(arguments.top_k),
+          .sharers = sharers_for(tables.tokens / std::max(tables.count, 1U)),
           .mass = mass_of(arguments.mass),
           .scale = arguments.scale.value_or(default_scale(dim)),
           .key_summaries = const_cast<void*>(arguments.summaries.data),
@@ -136,10 +143,10 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
     grid.dependent = dependent && variant_.hopper;
     kernel.launch(grid, stream, parameters);
   };
-  const u64 query_summaries = parameters.planes() * parameters.lines();
-  const u64 key_summaries = parameters.planes() * parameters.columns;
-  launch(summarise_queries_, query_summaries * parameters.chunks(), false);
-  if (!parameters.paged()) launch(summarise_keys_, key_summaries * parameters.chunks(), true);
+  const u64 query_summaries = parameters.query_summary_count();
+  const u64 key_summaries = parameters.block_summary_count();
+  launch(summarise_blocks_,
+         32 * (parameters.summarising_warps(query_summaries) + parameters.summarising_warps(key_summaries)), false);
   score(parameters, stream);
   if (parameters.shortlist != 0) {
     launch(round_, 32 * (query_summaries + key_summaries), true);
@@ -149,7 +156,8 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   }
   // A thread block's fixed costs grow with its warps, so it has as few as fill the GPU.
   const u64 filling = u64{1024} * device_.target.multiprocessors / parameters.selections();
-  const u64 threads = std::bit_floor(std::clamp<u64>(std::min<u64>(filling, parameters.columns), 32, 1024));
+  const u64 useful = std::max<u64>(parameters.columns, 32 * std::bit_ceil(u64{parameters.sharing_heads}));
+  const u64 threads = std::bit_floor(std::clamp<u64>(std::min(filling, useful), 32, 1024));
   const int smem_bytes = parameters.shares_standings() ? static_cast<int>(parameters.columns * sizeof(u32)) : 0;
   choose_.launch(
       {static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), smem_bytes, variant_.hopper}, stream,
@@ -168,8 +176,10 @@ void GpuSelection::summarise(const PageSummaryArguments& arguments, Stream strea
       .dim = static_cast<u32>(k.shape[3]),
       .parts = static_cast<u32>(arguments.summaries.shape[2]),
       .new_tokens = static_cast<u32>(std::min(arguments.new_tokens.value_or(most_tokens), most_tokens)),
+      .sharers = sharers_for(tables.page),
       .key_summaries = arguments.summaries.data};
-  const auto threads = static_cast<int64_t>(parameters.planes() * parameters.new_pages() * parameters.chunks());
+  const auto threads =
+      static_cast<int64_t>(32 * parameters.summarising_warps(parameters.planes() * parameters.new_pages()));
   if (threads == 0) return;
   const DeviceScope scope(device_);
   summarise_pages_.launch(elementwise_grid(device_, threads), stream, parameters);

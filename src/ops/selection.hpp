@@ -29,8 +29,7 @@ class GpuSelection {
 
   const Device& device_;
   KernelVariant variant_;
-  Kernel summarise_queries_;
-  Kernel summarise_keys_;
+  Kernel summarise_blocks_;
   Kernel summarise_pages_;
   Kernel round_;
   Kernel score_blocks_;
