@@ -123,6 +123,8 @@ TEST_CASE("selection of blocks equals the CPU's") {
   SelectionOptions options = GENERATE(
       SelectionOptions{.block = 8, .top_k = 9, .causal = true},
       SelectionOptions{.block = 8, .top_k = 9, .causal = true, .look_ahead = true},
+      SelectionOptions{.block = 37, .top_k = 6},
+      SelectionOptions{.block = 100, .score = BlockScore::min_max, .top_k = 4, .share_heads = true},
       SelectionOptions{.block = 5, .score = BlockScore::min_max, .mass = 0.3, .share_heads = true, .shortlist = 50});
   options.query_offset = keys - queries;
   CAPTURE(target.name, keys, options.block);

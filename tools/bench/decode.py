@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import torch
 import ziggs
+from accuracy import relative_error
+from contest import PEER_RELATIVE_ERROR
 from driver import Result, make_parser, print_table, save, start_run
 from timing import in_turns
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -54,8 +56,8 @@ def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, 
     return peers
 
 
-def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work]]:
-    """Ziggs's parts, and the peers."""
+def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work], Callable[[], float]]:
+    """Ziggs's parts, the peers, and the first request's relative error, over all pages and in a step."""
     batch, tokens, stored, heads, kv_heads, dim, page = setting
     q = torch.randn(batch, heads, dim, device="cuda", dtype=torch.bfloat16)
     k, v = (torch.randn(batch, kv_heads, tokens, dim, device="cuda", dtype=q.dtype) for _ in "kv")
@@ -70,24 +72,32 @@ def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work]]:
     decode = partial(ziggs.decode, q, cache[0], cache[1], table, lengths)
     selection = select()
 
-    def step() -> object:
+    def step() -> torch.Tensor:
         ziggs.summarise_pages(summaries, cache[0], table, lengths, new_tokens=1)
         return decode(selection=select())
 
-    if stored == q.dtype:
-        exact = (q[0].view(kv_heads, -1, dim).float() @ k[0].float().mT * dim**-0.5).softmax(-1) @ v[0].float()
-        torch.testing.assert_close(decode(check=True)[0].float(), exact.flatten(0, 1), atol=1e-3, rtol=1e-2)
+    def exact(head: int, pages: torch.Tensor | slice) -> torch.Tensor:
+        keys, values = (x[0, head].view(-1, page, dim)[pages].flatten(0, 1).to(stored).double() for x in (k, v))
+        scores = q[0].view(kv_heads, -1, dim)[head].double() @ keys.mT * dim**-0.5
+        return torch.matmul(scores.softmax(-1), values)
+
+    def error() -> float:
+        dense = torch.cat([exact(head, slice(None)) for head in range(kv_heads)])
+        sparse = torch.cat([exact(head, pages[pages >= 0]) for head, pages in enumerate(selection[0])])
+        return relative_error([decode(check=True)[0], step()[0]], [dense, sparse])
+
     ours: dict[str, Work] = {
         "sparse": partial(decode, selection=selection),
         "select": select,
         "step": step,
         "all": decode,
     }
-    return ours, dense_peers(q, k, v)
+    return ours, dense_peers(q, k, v), error
 
 
 def measure(setting: Setting, rounds: int) -> Result:
-    ours, peers = contestants(setting)
+    ours, peers, error = contestants(setting)
+    assert error() < PEER_RELATIVE_ERROR
     times = in_turns(ours | peers, rounds)
     fastest = min(peers, key=lambda name: times[name])
     return {

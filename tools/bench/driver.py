@@ -61,7 +61,7 @@ def run_program(
     """What `ziggs-sched` or `ziggs-tune` reports, by pattern and operation."""
     command = [arguments.build / "bin" / program, *options, "--json", "--quiet"]
     lines = subprocess.run(command, check=check, stdout=subprocess.PIPE).stdout.splitlines()
-    return {(result["name"], result["op"]): result for result in map(json.loads, lines)}
+    return {(result["name"], result.get("op", "")): result for result in map(json.loads, lines)}
 
 
 def card_name() -> str:

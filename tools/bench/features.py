@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import experts
@@ -20,6 +21,7 @@ from floors import attention_floor_us, dense_bytes, floor_us
 from peers import Problem, attempt, dense_attention, flex_attention, step
 from plan import tensors_of
 from sweep_cases import all_pairs, compile_case, draw_case, drawn_between
+from sweep_programs import pattern_options
 from torch import Tensor
 from torch.nn.functional import linear
 
@@ -39,6 +41,12 @@ class Trial(NamedTuple):
     peers: Mapping[str, Work]
     floor_us: float
     error: Callable[[], float]  # Relative to the norm of the right result.
+    tuner_options: Callable[[Path], list[str]] | None = None  # For `ziggs-tune`, given a directory to write in.
+
+
+def mode_options(text: str, stores: bool = False) -> Callable[[Path], list[str]]:
+    """For an operation with no schedule."""
+    return lambda directory: [*text.split(), *(["-o", str(directory / "tuned.ztiles")] if stores else [])]
 
 
 class Draw:
@@ -75,7 +83,12 @@ def backward(draw: Draw) -> Trial:
     ours = partial(step, partial(ziggs.attention, schedule=schedule), *tensors)
     floor = attention_floor_us(case, 3.5 * all_pairs(case) * schedule.density)
     return Trial(
-        sizes, ours, peers, max(floor, floor_us(6 * dense_bytes(case))), lambda: relative_error(ours(), flex[0]())
+        sizes,
+        ours,
+        peers,
+        max(floor, floor_us(6 * dense_bytes(case))),
+        lambda: relative_error(ours(), flex[0]()),
+        partial(pattern_options, case=case, cells=cells, operation="attention,backward"),
     )
 
 
@@ -99,6 +112,7 @@ def product(operation: sparse_peers.Operation, draw: Draw) -> Trial:
         {name: peer.run for name, peer in peers.items()},
         floor_us(dense_bytes(case) + 2 * pairs, 2 * case.head_dim * pairs),
         lambda: sparse.relative_error(sparse_peers.Workload(operation, case, cells, left, right), False, ours()),
+        partial(pattern_options, case=case, cells=cells, operation=operation),
     )
 
 
@@ -149,6 +163,7 @@ def packed(draw: Draw) -> Trial:
             2 * tokens * dense.numel() * (1 - 2 / group),
         ),
         lambda: relative_error([ours()[-64:]], [linear(x[-64:].double(), dense.double())]),
+        mode_options(f"--weights {outputs}x{inputs} --pattern {weights.pattern} --tokens {tokens}", stores=True),
     )
 
 
@@ -184,6 +199,7 @@ def top_k(draw: Draw) -> Trial:
         peers,
         floor_us(scores.nbytes + rows * k * (scores.itemsize + 8)),
         lambda: float(not topk.is_right(ours, scores, torch.topk(scores, k).values)),
+        mode_options(f"--topk {rows}x{columns} -k {k} --dtype {dtype} {'' if sort else '--unsorted'}"),
     )
 
 
@@ -206,6 +222,10 @@ def selection(draw: Draw) -> Trial:
         {f"PyTorch: {name}": partial(way, *inputs) for name, way in peers.items()},
         floor_us(2 * inputs[0].nbytes + heads * (tokens // block) ** 2),
         lambda: float((ours() != peer(*inputs)).float().mean()),
+        mode_options(
+            f"--select 1x{tokens} --heads {heads} --kv-heads {heads} --head-dim {dim} --block {block} -k {k} "
+            "--sink-blocks 0 --local-blocks 0"
+        ),
     )
 
 
@@ -214,14 +234,19 @@ def decode_step(draw: Draw) -> Trial:
     tokens, dim = draw.spread(2048, 1_048_576, page), draw.pick(64, 128, 256)
     batch = max(1, draw.size(2**24, 2**29) // (tokens * kv_heads * dim))
     setting = decode.Setting(batch, tokens, torch.bfloat16, group * kv_heads, kv_heads, dim, page)
-    ours, peers = decode.contestants(setting)  # It checks decode over all pages, which is the only check.
+    ours, peers, error = decode.contestants(setting)
     summary_bytes = batch * kv_heads * tokens // page * 4 * dim
     return Trial(
         f"{batch}, {setting.heads}/{kv_heads}, {tokens}, {dim}; pages of {page}",
         ours["step"],
         {f"SDPA: {name}": work for name, work in peers.items()},
         floor_us(setting.kept_bytes + summary_bytes),
-        float,
+        error,
+        mode_options(
+            f"--decode {batch}x{tokens} --heads {setting.heads} --kv-heads {kv_heads} --head-dim {dim} --page {page} "
+            f"-k {setting.kept_pages}",
+            stores=True,
+        ),
     )
 
 

@@ -2,7 +2,8 @@
 
 Ziggs is `ziggs.attention` on what `ziggs.compile` returns, and Dynamic is the same on a `DynamicMask`.
 Dense SDPA is PyTorch's fastest backend with no mask but the causal one. Workers compile side by side, and take the
-GPU in turn. OUT/cases/ has each result as soon as it is known.
+GPU in turn. OUT/cases/ has each result as soon as it is known. With --programs, C++ is a plan of what `ziggs-sched`
+compiles, and Tuned is the time that `ziggs-tune` reports.
 """
 
 import argparse
@@ -24,8 +25,9 @@ from driver import Result, make_parser, print_table, report_cases, result_path
 from flex import Attend
 from floors import attention_floor_us
 from peers import Problem, attempt, dense_attention, flex_attention, require
-from plan import empty_tensors, tensors_of
+from plan import Plan, empty_tensors, sizes_of, tensors_of
 from sweep_cases import AXES, all_pairs, compile_case, draw_case
+from sweep_programs import add_programs_option, compile_seconds, pattern_options, tuned
 from timing import gpu_to_itself, in_turns, microseconds
 from torch import Tensor
 from workers import measure_each, parse_with_worker_options
@@ -68,12 +70,16 @@ class Entry:
             with attempt(self.failures, f"Flex: {name}"):
                 self.flex[f"Flex: {name}"] = build().attend
 
-    def run(self) -> Result:
+    def run(self, cpp_plan: Callable[[list[Tensor]], Plan] | None) -> Result:
         case = self.case
         torch.manual_seed(self.seed)
         inputs = tensors_of(case, "attention", 0, getattr(torch, case.dtype))[:3]
         index, exact = sampled_rows(case, self.cells, inputs, CHECKED_ROWS)
-        ours = {name: partial(ziggs.attention, *inputs, schedule=mask) for name, mask in self.masks.items()}
+        ours: dict[str, Callable[[], Tensor]] = {
+            name: partial(ziggs.attention, *inputs, schedule=mask) for name, mask in self.masks.items()
+        }
+        if cpp_plan:
+            ours["C++"] = cpp_plan([*inputs, torch.empty_like(inputs[0])])
         error = max(relative_error([work()[index]], [exact]) for work in ours.values())
         result: Result = {"error": error, "plan_s": self.plan_s}
         result["density"] = self.schedule.density
@@ -104,12 +110,21 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     entry = Entry(draw_case(name, arguments.seed), arguments.seed)
     if arguments.flex:
         entry.compile_flex()
+    result: Result = {}
+    cpp_plan = None
+    if arguments.programs:
+        directory = arguments.out / "programs" / name
+        options = pattern_options(directory, entry.case, entry.cells, "attention")
+        result["compile_s"] = compile_seconds(arguments, options)
+        cpp_plan = partial(Plan, arguments.build, directory / "mask.zsched", "attention", sizes_of(entry.case))
     torch.cuda.empty_cache()
     with gpu_to_itself():
         signal.alarm(PATIENCE_S)
-        result = entry.run()
+        result |= entry.run(cpp_plan)
         signal.alarm(0)
         torch.cuda.empty_cache()
+        if arguments.programs:
+            result |= tuned(arguments, options)
     result_path(arguments, entry.case).write_text(json.dumps(result) + "\n")
 
 
@@ -140,6 +155,7 @@ def case_row(case: Case, result: Result) -> Result:
         "Mask": f"{100 * result['density']:.3g}%, block {case.block}{', causal' * case.causal}{planes}",
         **{heading: round(result[name]) if name in result else None for name, heading in COLUMNS.items()},
         "Over the better peer": peer and peer / result["Ziggs"],
+        **{name: round(result[name]) for name in ("C++", "Tuned") if name in result},
     }
 
 
@@ -159,6 +175,7 @@ def print_results(results: dict[Case, Result]) -> None:
 def main() -> None:
     parser = make_parser(__doc__, [draw_case(name, 0) for name in AXES])
     parser.add_argument("--no-flex", dest="flex", action="store_false", help="leave out Flex, which compiles slowly")
+    add_programs_option(parser)
     arguments = parse_with_worker_options(parser, jobs=16)
     cases = [draw_case(name, arguments.seed) for name in arguments.only]
     report_cases(arguments, cases, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)

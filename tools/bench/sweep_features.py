@@ -1,6 +1,7 @@
 """Times every feature through Python on drawn sizes, beside its best peer and its floor.
 
-sweep.py has attention's forward pass. sparse_peers.py says where to get Triton's matmul.
+sweep.py has attention's forward pass. With --programs, Tuned is the time that `ziggs-tune` reports for the same sizes.
+sparse_peers.py says where to get Triton's matmul.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
 from driver import Result, make_parser, print_table, report_cases, result_path
 from features import DRAWS, FEATURES, Draw
 from peers import attempt
+from sweep_programs import add_programs_option, tuned
 from timing import gpu_to_itself, in_turns
 from workers import measure_each, parse_with_worker_options
 
@@ -50,6 +52,8 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
         ways = result["ways"] = in_turns({peer: work for peer, work in trial.peers.items() if peer not in failures}, 1)
         best = min(ways, key=ways.__getitem__)
         result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]}, ROUNDS) | {"best": best}
+        if arguments.programs and trial.tuner_options:
+            result |= tuned(arguments, trial.tuner_options(arguments.out / "programs" / name))
     result_path(arguments, item).write_text(json.dumps(result) + "\n")
 
 
@@ -58,6 +62,7 @@ def measure_all(arguments: argparse.Namespace, items: list[Item]) -> None:
 
 
 def print_results(results: dict[Item, Result]) -> None:
+    has_tuned = any("Tuned" in result for result in results.values())
     print_table(
         {
             "Feature": item.feature,
@@ -67,6 +72,7 @@ def print_results(results: dict[Item, Result]) -> None:
             "Its time": round(result["peer"]),
             "Floor": round(result["floor"]),
             "Speed-up": result["peer"] / result["Ziggs"],
+            **({"Tuned": round(result["Tuned"]) if "Tuned" in result else None} if has_tuned else {}),
         }
         for item, result in results.items()
     )
@@ -76,6 +82,7 @@ def main() -> None:
     items = list(ITEMS.values())
     parser = make_parser(__doc__, items)
     parser.add_argument("triton_matmul", type=Path)
+    add_programs_option(parser)
     arguments = parse_with_worker_options(parser, jobs=16)
     chosen = [item for item in items if item.name in arguments.only]
     report_cases(arguments, chosen, measure_all, print_results, lambda result: result["error"] > PEER_RELATIVE_ERROR)
