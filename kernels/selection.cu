@@ -12,7 +12,9 @@ extern __shared__ float4 selection_memory[];
 /// Calls `visit(number)` for this warp's turns among so many warps.
 template <class Visit>
 __forceinline__ void for_each_warp(u64 warps, Visit visit) {
-  ptx::follow_prior_launch();
+  // In this order, the next launch may read all that came before this one without waiting.
+  ptx::wait_for_prior_launch();
+  ptx::start_dependent_launch();
   for (u64 warp = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32; warp < warps;
        warp += u64{gridDim.x} * blockDim.x / 32)
     visit(warp);
@@ -54,7 +56,7 @@ ZIGGS_SELECTION(score_blocks, 32 * scoring_warps) {
 }
 
 ZIGGS_SELECTION(score_pages, 32 * scoring_warps) {
-  ptx::follow_prior_launch();
+  ptx::start_dependent_launch();
   score_tile<ptx::Element, scored_page_rows, true>(parameters, &selection_memory->x);
 }
 

@@ -3,11 +3,16 @@
 #pragma once
 
 #include "kernels/ptx/math.cuh"
+#include "kernels/ptx/memory.cuh"
 #include "kernels/ptx/warp.cuh"
 #include "kernels/select/selection.h"
 
 namespace ziggs {
 
+/// The thread blocks that start while the queries are still being summarised.
+constexpr u32 early_scorers = 256;
+
+/// For pages it waits for the prior launch itself, once it has asked for the summaries in the cache.
 template <class Element, u32 lines, bool paged>
 __forceinline__ void score_tile(const SelectionParameters& parameters, float* queries) {
   constexpr u32 lane_dims = 16 / sizeof(Element);
@@ -24,7 +29,7 @@ __forceinline__ void score_tile(const SelectionParameters& parameters, float* qu
   const u32 real_lines = min(static_cast<u32>(parameters.lines()) - first_line, lines);
   const u64 origin = plane * parameters.lines() + first_line;
   const auto scored = static_cast<u32>(parameters.reach(item, (first_line + real_lines - 1) / parameters.group).scored);
-  if (first_column >= scored) return;
+  if (first_column >= scored) return ptx::wait_for_prior_launch();
 
   const Vector* keys[4];
   const auto column_of = [&](u32 own) { return first_column + threadIdx.x / 32 * 32 + own * 8 + threadIdx.x % 32 / 4; };
@@ -38,6 +43,14 @@ __forceinline__ void score_tile(const SelectionParameters& parameters, float* qu
     }
     keys[own] =
         reinterpret_cast<const Vector*>(static_cast<const Element*>(parameters.key_summaries) + summary * width);
+  }
+  if constexpr (paged) {
+    if (blockIdx.x < early_scorers) {
+      for (u32 vector = threadIdx.x % 4 * 8; vector < width / lane_dims; vector += 32) {
+        for (const Vector* key : keys) ptx::prefetch_to_l2(key + vector);
+      }
+    }
+    ptx::wait_for_prior_launch();
   }
   const auto* from = reinterpret_cast<const float4*>(parameters.query_summaries + origin * width);
   for (u32 four = threadIdx.x; four < lines * width / 4; four += blockDim.x) {

@@ -78,10 +78,11 @@ void add_rows(SoftmaxRecords& records, const Mask& mask, const BlockLayout& layo
 
 void add_groups(SoftmaxRecords& records) {
   const SoftmaxShape shape = records.operand.kernel_shape();
-  // The smallest team that holds the query, but one that spans a block's row or 8 vectors of it.
+  // The smallest team that holds the query, but one that reads whole sectors of 32 bytes.
   const auto team = [&](const SoftmaxRow& row) {
     const u32 needed = ceil_div(row.blocks * shape.row_vectors(), shape.held_vectors());
-    return std::bit_ceil(std::clamp<u32>(needed, std::min(shape.row_vectors(), 8), softmax_threads));
+    return std::bit_ceil(
+        std::clamp<u32>(needed, std::min(shape.row_vectors(), ceil_div(32, shape.vector_bytes())), softmax_threads));
   };
   std::vector<SoftmaxRow>& rows = records.rows;
   const auto by_length = [&](const SoftmaxRow& row) {

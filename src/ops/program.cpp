@@ -95,6 +95,7 @@ struct GpuProgram::Tensors {
 struct GpuProgram::Scratch {
   Tensors given;
   Tensors staged;  ///< With a stand-in for each tensor whose rows are not aligned.
+  u32* queue_counter = nullptr;
   float* partials = nullptr;
   float* sums = nullptr;
   Notes* estimates = nullptr;
@@ -132,6 +133,7 @@ GpuProgram::GpuProgram(const Device& device, const Workload& workload, const Pro
   merge_sources_ = DeviceBuffer::holding(device, records.merge_sources);
   Launch launch = build_launch(records, program, workload);
   blocks_ = launch.blocks;
+  queued_ = launch.queued;
   partial_bytes_ = size_t{launch.partials} * partial_floats(shape_) * sizeof(float);
   pages_ = place_pages(device, records, launch);
   work_ = DeviceBuffer::holding(device, launch.work);
@@ -159,6 +161,7 @@ GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace)
   const Tensors given = tensors_of(operands);
   Scratch scratch{.given = given, .staged = given};
   WorkspaceCarver carver(workspace);
+  if (queued_) scratch.queue_counter = carver.take<u32>(1);
   scratch.partials = static_cast<float*>(carver.take(partial_bytes_));
   const auto stand_in = [&](auto& tensor) {
     if (const auto padded = tensor.elements() > 0 ? carver.stand_in(tensor) : std::nullopt) tensor = *padded;
@@ -182,10 +185,15 @@ void GpuProgram::run(const Operands& operands, Workspace workspace, Stream strea
   run(operands, {work_.data<Work>(), token_masks_.data<u32>(), blocks_}, workspace, stream);
 }
 
-void GpuProgram::run(const Operands& operands, const Tasks& tasks, Workspace workspace, Stream stream) const {
+void GpuProgram::run(const Operands& operands, Tasks tasks, Workspace workspace, Stream stream) const {
   const Scratch scratch = carve(operands, workspace.data);
   check_workspace(workspace, scratch.bytes);
   const DeviceScope scope(device_);
+  if (queued_) {
+    tasks.queue = {scratch.queue_counter, static_cast<u32>(work_.bytes() / sizeof(Work))};
+    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(scratch.queue_counter), 0, sizeof(u32), stream),
+               "clear the queue");
+  }
   const auto copy = [&](const ConstTensor& from, const ConstTensor& to) {
     if (from.data == to.data) return;
     copy_tensor(device_, copy_, from, {const_cast<void*>(to.data), to.dtype, to.shape, to.strides}, stream);
@@ -239,7 +247,7 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
 }
 
 void GpuProgram::launch(const ProgramParameters& parameters, int blocks, Stream stream) const {
-  const bool follows_own_launch = shape_.backward() || parameters.feed.queue.counter != nullptr;
+  const bool follows_own_launch = shape_.backward() || (parameters.feed.queue.counter != nullptr && !queued_);
   main_.launch({blocks, shape_.threads(), shape_.smem_bytes(), variant_.hopper && follows_own_launch}, stream,
                parameters);
   if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {

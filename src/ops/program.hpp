@@ -37,7 +37,7 @@ class GpuProgram {
 
   [[nodiscard]] size_t workspace_bytes(const Operands& operands) const;
   void run(const Operands& operands, Workspace workspace, Stream stream) const;
-  void run(const Operands& operands, const Tasks& tasks, Workspace workspace, Stream stream) const;
+  void run(const Operands& operands, Tasks tasks, Workspace workspace, Stream stream) const;
 
  private:
   struct Tensors;
@@ -66,6 +66,7 @@ class GpuProgram {
   std::optional<Kernel> before_;  ///< Zeroes SDDMM's dead pieces, or begins the notes of backward.
   std::optional<Kernel> sinks_;
   int blocks_ = 0;
+  bool queued_ = false;
   size_t partial_bytes_ = 0;
   bool has_dead_pairs_ = false;
   bool has_spare_blocks_ = false;

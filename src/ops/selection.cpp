@@ -40,10 +40,9 @@ size_t carve(SelectionParameters& parameters, void* workspace) {
   return carver.bytes();
 }
 
-/// A lane has so many tokens' loads in flight. Past 8 sharers, a warp would read under 64 bytes of each token.
+/// A lane reads 8 to 16 tokens if it can. Past 8 sharers, a warp would read under 64 bytes of each.
 u32 sharers_for(int64_t tokens) {
-  constexpr int lane_tokens = 8;
-  return std::bit_floor(static_cast<u32>(std::clamp<int64_t>(tokens / lane_tokens, 1, 8)));
+  return tokens < 16 ? 1 : std::bit_floor(static_cast<u32>(std::clamp<int64_t>(tokens / 16, 2, 8)));
 }
 
 /// A mass just below 1 must not round up to it.
@@ -138,18 +137,18 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   if (parameters.items == 0) return;
   check_workspace(workspace, carve(parameters, workspace.data));
   const DeviceScope scope(device_);
-  const auto launch = [&](const Kernel& kernel, u64 threads, bool dependent) {
+  const auto launch = [&](const Kernel& kernel, u64 threads) {
     Grid grid = elementwise_grid(device_, static_cast<int64_t>(threads));
-    grid.dependent = dependent && variant_.hopper;
+    grid.dependent = variant_.hopper;
     kernel.launch(grid, stream, parameters);
   };
   const u64 query_summaries = parameters.query_summary_count();
   const u64 key_summaries = parameters.block_summary_count();
   launch(summarise_blocks_,
-         32 * (parameters.summarising_warps(query_summaries) + parameters.summarising_warps(key_summaries)), false);
+         32 * (parameters.summarising_warps(query_summaries) + parameters.summarising_warps(key_summaries)));
   score(parameters, stream);
   if (parameters.shortlist != 0) {
-    launch(round_, 32 * (query_summaries + key_summaries), true);
+    launch(round_, 32 * (query_summaries + key_summaries));
     SelectionParameters rough = parameters;
     rough.scores = parameters.rough_scores;
     score(rough, stream);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <queue>
+#include <ranges>
+#include <tuple>
 #include <utility>
 
 #include "schedule/pools.hpp"
@@ -24,6 +26,9 @@ constexpr size_t exchanged_tasks = 6;
 /// Beyond this many of the idlest blocks, a task keeps its place in time.
 constexpr size_t free_partners = 8;
 constexpr size_t exchanges_per_block = 8;
+/// A queue costs a microsecond to clear, and may end a task's length later than the lists would.
+constexpr double least_queued_us = 50;
+constexpr double queued_task_share = 0.04;
 
 struct Timed {
   int64_t cycles = 0;
@@ -174,13 +179,36 @@ std::vector<BlockLoad> balance(const Program& program, const MaskShape& shape, c
     for (const Task& task : program.sheets[sheet].tasks) sheets[sheet].task_cycles.push_back(task_cycles(task, costs));
   });
   const int slices = value_slices(program.operation, program.recipe.kernel, problem);
+  const auto microseconds = [&](int64_t cycles) { return static_cast<double>(cycles) / (target.clock_ghz * 1e3); };
   std::vector<BlockLoad> loads;
   for (const Block& block : spread({sheets, program.sheet_of_pool, program.recipe.pooled_heads, shape, goal, slices})) {
     BlockLoad& load = loads.emplace_back();
-    for (const Timed& task : block.tasks) load.assignments.push_back(task.assignment);
-    load.modelled_us = static_cast<double>(block.cycles) / (target.clock_ghz * 1e3);
+    for (const Timed& task : block.tasks) {
+      load.assignments.push_back(task.assignment);
+      load.longest_task_us = std::max(load.longest_task_us, microseconds(task.cycles));
+    }
+    load.modelled_us = microseconds(block.cycles);
   }
   return loads;
+}
+
+std::vector<Assignment> queue_tasks(std::span<const BlockLoad> blocks, const Goal& goal, const LaunchWork& work) {
+  double busiest_us = 0;
+  double longest_us = 0;
+  for (const BlockLoad& block : blocks) {
+    busiest_us = std::max(busiest_us, block.modelled_us);
+    longest_us = std::max(longest_us, block.longest_task_us);
+  }
+  const double whole_us = launch_us(goal, work, busiest_us * goal.target.clock_ghz * 1e3, 0);
+  if (whole_us < least_queued_us || longest_us > queued_task_share * whole_us ||
+      !is_bound_by_memory(goal, work, whole_us))
+    return {};
+  auto tasks =
+      blocks | std::views::transform(&BlockLoad::assignments) | std::views::join | std::ranges::to<std::vector>();
+  std::ranges::sort(tasks, {}, [group = goal.problem.head_group()](const Assignment& each) {
+    return std::tuple(each.item, each.first_head / group, each.slice, each.task, each.first_head);
+  });
+  return tasks;
 }
 
 double modelled_us(std::span<const SheetWork> sheets, std::span<const uint32_t> sheet_of_pool, int pooled_heads,

@@ -24,6 +24,7 @@ constexpr double contention = 0.3;
 constexpr double launch_overhead_us = 5;
 constexpr double merge_overhead_us = 3;
 constexpr double gather_slowdown = 1.3;
+constexpr double memory_bound_margin = 1.3;
 
 /// By `StepKind`. `ziggs-fit --refit` prints an entry.
 constexpr std::array<OperationFit, 5> fits{{
@@ -84,6 +85,20 @@ double l2_overflow(const MaskShape& shape, const Goal& goal, const Recipe& recip
   const double share = heads * static_cast<double>(shape.keys * operand_bytes(goal.operation, problem).streamed) /
                        (goal.target.l2_mb * 1e6);
   return std::clamp((share - fitting_share) / (lost_share - fitting_share), 0.0, 1.0);
+}
+
+double sparse_operand_bytes(const Goal& goal, const LaunchWork& work) {
+  return work.live_pairs * static_cast<double>(operand_bytes(goal.operation, goal.problem).pair) * goal.problem.heads *
+         goal.problem.batch;
+}
+
+/// For all the operands to pass through device memory, the streamed ones so many times.
+double device_memory_us(const Goal& goal, const LaunchWork& work, double reads) {
+  const Problem& problem = goal.problem;
+  const OperandBytes bytes = operand_bytes(goal.operation, problem);
+  const double item_bytes = static_cast<double>(work.shape.queries * (bytes.held + bytes.stored)) * problem.heads +
+                            static_cast<double>(work.shape.keys * bytes.streamed) * problem.kv_heads * reads;
+  return (item_bytes * problem.batch + sparse_operand_bytes(goal, work)) / (goal.target.memory_gb_per_s * 1e3);
 }
 
 int32_t whole(double cycles) { return static_cast<int32_t>(cycles) + 1; }
@@ -169,11 +184,9 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe,
 double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, double partial_tokens) {
   const Problem& problem = goal.problem;
   const OperandBytes bytes = operand_bytes(goal.operation, problem);
-  const double sparse_bytes = work.live_pairs * static_cast<double>(bytes.pair) * problem.heads * problem.batch;
-  const double item_bytes = static_cast<double>(work.shape.queries * (bytes.held + bytes.stored)) * problem.heads +
-                            static_cast<double>(work.shape.keys * bytes.streamed) * problem.kv_heads * work.reads;
+  const double sparse_bytes = sparse_operand_bytes(goal, work);
   const double bytes_per_us = goal.target.memory_gb_per_s * 1e3;
-  const double memory_us = (item_bytes * problem.batch + sparse_bytes) / bytes_per_us;
+  const double memory_us = device_memory_us(goal, work, work.reads);
   // The sparse operand bypasses the ring, and crosses from the L2 once for each slice.
   const double block_us = work.slowdown * block_cycles / (goal.target.clock_ghz * 1e3) +
                           sparse_link_share * sparse_bytes * work.slices / (goal.target.l2_gb_per_s * 1e3);
@@ -187,6 +200,10 @@ double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, 
   const double main_us = before_us + launch_overhead_us + std::sqrt(std::sqrt(fourth(block_us) + fourth(memory_us)));
   if (partial_tokens == 0) return main_us;
   return main_us + merge_overhead_us + 2 * partial_tokens * static_cast<double>(bytes.partial) / bytes_per_us;
+}
+
+bool is_bound_by_memory(const Goal& goal, const LaunchWork& work, double modelled_us) {
+  return modelled_us < launch_overhead_us + memory_bound_margin * device_memory_us(goal, work, 1);
 }
 
 double gathered_us(const Goal& goal, double modelled_us, int64_t merged_rows) {

@@ -92,6 +92,9 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe,
 /// queries in all.
 double launch_us(const Goal& goal, const LaunchWork& work, double block_cycles, double partial_tokens);
 
+/// Whether a launch of that time takes little longer than its operands do to pass once through device memory.
+bool is_bound_by_memory(const Goal& goal, const LaunchWork& work, double modelled_us);
+
 /// A launch's time if it gathers single tokens, and merges so many rows of each head.
 double gathered_us(const Goal& goal, double modelled_us, int64_t merged_rows);
 

@@ -11,6 +11,7 @@ namespace ziggs {
 struct Launch {
   int blocks = 0;
   std::vector<Work> work;
+  bool queued = false;  ///< A GPU should take the work's nodes in turn, and not follow their lists.
   std::vector<Merge> merges;
   uint32_t partials = 0;
 };

@@ -23,6 +23,7 @@ constexpr Breadth narrow_search{3, 1.25};
 constexpr Breadth wide_search{5, 1.8};
 /// The live blocks of all the samples that refining may group.
 constexpr int64_t refined_blocks = int64_t{1} << 23;
+constexpr int long_ring_slots = 12;
 
 class Search {
  public:
@@ -35,7 +36,11 @@ class Search {
     vary(&Search::other_splits);
     // Which split is best depends on how the tasks fill the GPU.
     vary(&Search::other_group_sizes, 2);
-    if (wide_) vary(&Search::fewer_slots);
+    if (wide_) {
+      vary(&Search::fewer_slots);
+    } else {
+      shorten_rings();
+    }
     return std::move(ranked_);
   }
 
@@ -220,6 +225,18 @@ class Search {
       if (why_illegal(goal_.operation, recipes.back().kernel, goal_.problem, goal_.target)) recipes.pop_back();
     }
     return recipes;
+  }
+
+  /// Where device memory is the bound, attention's small slots run faster in a ring of half the length. The model does
+  /// not see that.
+  void shorten_rings() {
+    const auto& [best, best_us] = ranked_.front();
+    if (goal_.operation != Operation::attention || !is_bound_by_memory(goal_, launch_work(mask_, goal_, best), best_us))
+      return;
+    for (RankedRecipe& each : ranked_) {
+      if (int& slots = each.recipe.kernel.slots; each.recipe.kernel.engine == Engine::warp && slots >= long_ring_slots)
+        slots /= 2;
+    }
   }
 
   /// Varies the best `each` recipes of every leading kernel.

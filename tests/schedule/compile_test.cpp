@@ -255,6 +255,21 @@ TEST_CASE("Blocks finish together under a causal mask") {
   CHECK(std::ranges::max(blocks, {}, &BlockLoad::modelled_us).modelled_us < 1.03 * even_us);
 }
 
+TEST_CASE("Tasks go to a queue, head by head, only if memory bounds the launch") {
+  const auto queue_of = [](const Mask& mask, const Problem& problem) {
+    const Goal goal = h100_goal(problem);
+    const Program program = compile_program(mask, goal, {}).program;
+    const auto blocks = balance(program, mask.shape(), goal.problem, goal.target);
+    return queue_tasks(blocks, goal, launch_work(mask, goal, program.recipe));
+  };
+  const auto queue = queue_of(dense_mask(128, 128), {.batch = 2000, .heads = 4, .kv_heads = 4});
+  CHECK(queue.size() >= 8000);
+  CHECK(
+      std::ranges::is_sorted(queue, {}, [](const Assignment& each) { return std::pair(each.item, each.first_head); }));
+  CHECK(queue_of(dense_mask(128, 128), {.batch = 20, .heads = 4, .kv_heads = 4}).empty());
+  CHECK(queue_of(dense_mask(1024, 1024), {.batch = 2000, .heads = 4, .kv_heads = 4}).empty());
+}
+
 TEST_CASE("A few rows with many keys are split over the whole GPU") {
   const Mask mask = dense_mask(16, 131072);
   const Goal goal = h100_goal({.heads = 8, .kv_heads = 2});

@@ -211,6 +211,8 @@ Program random_program(Dice& dice, Workload& workload) {
   program.parts = shuffled.parts;
   // One multiprocessor runs every task in turn, which takes the rings through many laps.
   goal.target.multiprocessors = pick(random, {1, 3, goal.target.multiprocessors});
+  // So slow a memory bounds any launch, whose tasks then come from a queue.
+  if (dice.seed % 4 == 3) goal.target.memory_gb_per_s = 1e-3;
   return program;
 }
 
