@@ -107,7 +107,11 @@ void DeviceBuffer::download_spaced(std::span<std::byte> to, size_t offset, size_
 void DeviceBuffer::fill(unsigned char byte) const {
   if (bytes_ == 0) return;
   const DeviceScope scope(device());
-  check_cuda(driver().cuMemsetD8Async(address(), byte, bytes_, nullptr), "fill device memory");
+  fill_on_device(data(), byte, bytes_, nullptr);
+}
+
+void fill_on_device(void* to, unsigned char byte, size_t bytes, CUstream stream) {
+  check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(to), byte, bytes, stream), "fill device memory");
 }
 
 }  // namespace ziggs

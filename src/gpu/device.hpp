@@ -71,4 +71,7 @@ class DeviceBuffer {
 /// On the default stream of the current device. It returns once the copy is done.
 void copy_to_device(void* to, std::span<const std::byte> from);
 
+/// The device's context must be current.
+void fill_on_device(void* to, unsigned char byte, size_t bytes, CUstream stream);
+
 }  // namespace ziggs

@@ -89,9 +89,7 @@ void GpuDecode::run(const DecodeArguments& arguments, Workspace workspace, Strea
   check_workspace(workspace, carver.bytes());
   const DeviceScope scope(device_);
   if (arguments.faults != nullptr && arguments.requests.count > 0) {
-    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(arguments.faults), 0,
-                                        arguments.requests.count * sizeof(int32_t), stream),
-               "clear the faults");
+    fill_on_device(arguments.faults, 0, arguments.requests.count * sizeof(int32_t), stream);
   }
   if (parameters.requests.tokens == 0) return;
   const auto warps = static_cast<int64_t>(parameters.tiles() * parameters.kv_heads * parameters.splits);

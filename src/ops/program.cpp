@@ -191,8 +191,7 @@ void GpuProgram::run(const Operands& operands, Tasks tasks, Workspace workspace,
   const DeviceScope scope(device_);
   if (queued_) {
     tasks.queue = {scratch.queue_counter, static_cast<u32>(work_.bytes() / sizeof(Work))};
-    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(scratch.queue_counter), 0, sizeof(u32), stream),
-               "clear the queue");
+    fill_on_device(scratch.queue_counter, 0, sizeof(u32), stream);
   }
   const auto copy = [&](const ConstTensor& from, const ConstTensor& to) {
     if (from.data == to.data) return;
@@ -313,8 +312,7 @@ void GpuProgram::run_sddmm(Operands operands, const Tasks& tasks, const Scratch&
   // Every sum is narrowed into the result, so none may be left as the workspace had it.
   if ((has_dead_pairs_ && shape_.listed) || (scratch.sums != nullptr && has_spare_blocks_)) {
     const size_t bytes = elements * (shape_.float_sums ? sizeof(float) : sizeof(uint16_t));
-    check_cuda(driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(operands.out.data), 0, bytes, stream),
-               "zero a tensor");
+    fill_on_device(operands.out.data, 0, bytes, stream);
   } else if (const auto count = static_cast<int64_t>(dead_pieces_.bytes() / sizeof(u64)); count > 0) {
     before_->launch(elementwise_grid(device_, 32 * count), stream, operands.out.data,
                     static_cast<u32>(operands.out.shape[3]), dead_pieces_.data(), count);
