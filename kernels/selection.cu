@@ -62,7 +62,7 @@ ZIGGS_SELECTION(score_pages, 32 * scoring_warps) {
 
 ZIGGS_SELECTION(choose_blocks, 1024) {
   __shared__ Chooser::Shared shared;
-  ptx::follow_prior_launch();
+  ptx::start_dependent_launch();
   Chooser(parameters, shared, reinterpret_cast<u32*>(selection_memory)).run();
 }
 

@@ -2,8 +2,12 @@
 //
 // Each visible block has a *standing*: 0 if it cannot be kept, the highest if it is forced, and
 // otherwise one more than its score's key. The selection is then a top-k of the standings.
+//
+// The other thread blocks of a cluster are there only to `rank`: they share the heads, then the columns, and write the
+// standings of the first.
 #pragma once
 
+#include "kernels/ptx/cluster.cuh"
 #include "kernels/ptx/math.cuh"
 #include "kernels/select/keys.cuh"
 #include "kernels/select/selection.h"
@@ -42,7 +46,9 @@ class Chooser {
       : parameters_(parameters),
         team_(shared.team),
         of_warps_(shared.of_warps),
-        line_(u64{blockIdx.x} * parameters.sharing_heads),
+        ranker_(blockIdx.x % parameters.rankers),
+        selection_(blockIdx.x / parameters.rankers),
+        line_(u64{selection_} * parameters.sharing_heads),
         item_(line_ / parameters.lines() / parameters.kv_heads),
         row_(line_ % parameters.lines() / parameters.group),
         keys_(parameters.key_count(item_)),
@@ -50,19 +56,23 @@ class Chooser {
         visible_(reach_.visible),
         scored_(reach_.scored),
         forced_(reach_.forced()),
-        standings_(parameters.shares_standings() ? shared_standings
-                                                 : parameters.standings + u64{blockIdx.x} * parameters.columns),
+        standings_(parameters.shares_standings() ? of_first_ranker(shared_standings)
+                                                 : parameters.standings + u64{selection_} * parameters.columns),
         scores_(parameters.scores + line_ * parameters.columns) {}
 
+  /// It waits for the prior launch itself, before it reads the scores.
   __forceinline__ void run() {
     u32 open = visible_;
-    for_columns(visible_, [&](u32 column) { standings_[column] = reach_.is_forced(column) ? forced_standing : 1; });
+    if (ranker_ == 0) {
+      for_columns(visible_, [&](u32 column) { standings_[column] = reach_.is_forced(column) ? forced_standing : 1; });
+    }
+    ptx::wait_for_prior_launch();
     if (parameters_.shortlist != 0 && parameters_.shortlist < open) shortlist(open = parameters_.shortlist);
     u32 count = min(max(parameters_.top_k, forced_), open);
-    if (count > forced_ && (count < visible_ || parameters_.mass < 1)) {
-      rank(scores_);
-      if (parameters_.mass < 1) count = min(count, forced_ + min(count_for_mass(), visible_));
-    }
+    const bool ranks = count > forced_ && (count < visible_ || parameters_.mass < 1);
+    if (ranks) rank(scores_);
+    if (ranker_ != 0) return;
+    if (ranks && parameters_.mass < 1) count = min(count, forced_ + min(count_for_mass(), visible_));
     write(count);
   }
 
@@ -70,7 +80,21 @@ class Chooser {
   static constexpr u32 forced_standing = FloatKeys::nan + 2;
   static constexpr float lowest_float = -0x1.fffffep127F;
 
-  /// A thread has the same columns in every pass but `normalise` and `for_each_taken`, so only those need barriers.
+  __forceinline__ u32* of_first_ranker(u32* shared) const {
+#if ZIGGS_HOPPER
+    if (ranker_ != 0) return static_cast<u32*>(__cluster_map_shared_rank(shared, 0));
+#endif
+    return shared;
+  }
+
+  __forceinline__ void meet_rankers() const {
+#if ZIGGS_HOPPER
+    if (parameters_.rankers > 1) ptx::cluster_sync();
+#endif
+  }
+
+  /// Within a thread block, a thread has the same columns in every pass but `normalise` and `for_each_taken`, so only
+  /// those need barriers.
   template <class Visit>
   __forceinline__ static void for_columns(u32 count, Visit visit) {
 #pragma unroll 2
@@ -111,16 +135,17 @@ class Chooser {
     return total.over_warp();
   }
 
-  /// Writes `log_sums` for the first heads: the highest finite score, and the log of the softmax's sum under it. The
+  /// Writes `log_sums` for some heads: the highest finite score, and the log of the softmax's sum under it. The
   /// heads go side by side, with equally many warps for each.
-  __forceinline__ void normalise(const float* scores, u32 heads) {
+  __forceinline__ void normalise(const float* scores, u32 first_head, u32 heads) {
+    const u32 end = min(first_head + heads, parameters_.sharing_heads);
     const u32 parts = max(blockDim.x / 32 / heads, 1U);
     const u32 at_once = blockDim.x / 32 / parts;
     const u32 part = Team::warp() % parts;
 #pragma unroll 1
-    for (u32 first = 0; first < heads; first += at_once) {
+    for (u32 first = first_head; first < end; first += at_once) {
       const u32 head = first + Team::warp() / parts;
-      const bool busy = head < min(first + at_once, heads);
+      const bool busy = head < min(first + at_once, end);
       __syncthreads();
       if (busy) {
         const ExpSum own = sum_part(scores + u64{head} * parameters_.columns, part, parts);
@@ -138,46 +163,75 @@ class Chooser {
 
   __forceinline__ float2* log_sums() const { return reinterpret_cast<float2*>(parameters_.log_sums) + line_; }
 
+  __forceinline__ u32 ranking_threads() const { return parameters_.rankers * blockDim.x; }
+
   /// The log of the sum of the heads' softmaxes, for some of this thread's columns at once.
   template <u32 batch>
   __forceinline__ void combine(const float* scores, u32 first, float (&combined)[batch]) const {
+    constexpr u32 heads_at_once = 8 / batch;
+    const u32 heads = parameters_.sharing_heads;
     ExpSum totals[batch];
     for (ExpSum& total : totals) total = ExpSum::none();
-#pragma unroll 4
-    for (u32 head = 0; head < parameters_.sharing_heads; ++head, scores += parameters_.columns) {
-      const float2 softmax = log_sums()[head];
+#pragma unroll 1
+    for (u32 first_head = 0; first_head < heads; first_head += heads_at_once) {
+      float logs[heads_at_once][batch];
 #pragma unroll
-      for (u32 turn = 0; turn < batch; ++turn) {
-        const u32 column = first + turn * blockDim.x;
-        totals[turn].add({scores[column < scored_ ? column : first] - softmax.x - softmax.y, 1});
+      for (u32 next = 0; next < heads_at_once; ++next) {
+        const u64 head = min(first_head + next, heads - 1);
+        const float2 softmax = log_sums()[head];
+#pragma unroll
+        for (u32 turn = 0; turn < batch; ++turn) {
+          const u32 column = first + turn * ranking_threads();
+          logs[next][turn] =
+              scores[head * parameters_.columns + (column < scored_ ? column : first)] - softmax.x - softmax.y;
+        }
+      }
+#pragma unroll
+      for (u32 next = 0; next < heads_at_once; ++next) {
+        if (first_head + next >= heads) break;
+#pragma unroll
+        for (u32 turn = 0; turn < batch; ++turn) totals[turn].add({logs[next][turn], 1});
       }
     }
 #pragma unroll
     for (u32 turn = 0; turn < batch; ++turn) combined[turn] = totals[turn].highest + __logf(totals[turn].sum);
   }
 
-  /// Gives the candidates the standings of these scores, and leaves the heads' combined scores in the first head's.
-  __forceinline__ void rank(float* scores, bool keeps_scores = false) {
-    constexpr u32 batch = 4;
+  template <u32 batch>
+  __forceinline__ void rank_columns(float* scores, bool keeps_scores) {
     const bool shared = parameters_.sharing_heads > 1;
-    if (shared) normalise(scores, parameters_.sharing_heads);
 #pragma unroll 1
-    for (u32 first = threadIdx.x; first < scored_; first += batch * blockDim.x) {
+    for (u32 first = ranker_ * blockDim.x + threadIdx.x; first < scored_; first += batch * ranking_threads()) {
       float own[batch];
       if (shared) combine(scores, first, own);
 #pragma unroll
       for (u32 turn = 0; turn < batch; ++turn) {
-        const u32 column = first + turn * blockDim.x;
+        const u32 column = first + turn * ranking_threads();
         if (!shared && column < scored_) own[turn] = scores[column];
       }
 #pragma unroll
       for (u32 turn = 0; turn < batch; ++turn) {
-        const u32 column = first + turn * blockDim.x;
+        const u32 column = first + turn * ranking_threads();
         if (column >= scored_) break;
         if (shared && !keeps_scores) scores[column] = own[turn];
         if (is_candidate(standings_[column])) standings_[column] = FloatKeys::key(__float_as_uint(own[turn])) + 1;
       }
     }
+  }
+
+  /// Gives the candidates the standings of these scores, and leaves the heads' combined scores in the first head's.
+  __forceinline__ void rank(float* scores, bool keeps_scores = false) {
+    if (parameters_.sharing_heads > 1) {
+      const u32 heads = (parameters_.sharing_heads - 1) / parameters_.rankers + 1;
+      normalise(scores, ranker_ * heads, heads);
+    }
+    meet_rankers();
+    if (scored_ <= 2 * ranking_threads()) {
+      rank_columns<1>(scores, keeps_scores);
+    } else {
+      rank_columns<4>(scores, keeps_scores);
+    }
+    meet_rankers();
   }
 
   /// Calls `visit(position, column, standing)` for the highest standings, in the order of their columns.
@@ -217,7 +271,7 @@ class Chooser {
   /// How many candidates reach the mass. Shares are whole numbers here, so their sums do not depend on any order.
   __forceinline__ u32 count_for_mass() {
     constexpr float whole = 0x1p31F;
-    normalise(scores_, 1);
+    normalise(scores_, 0, 1);
     const float2 softmax = log_sums()[0];
     const auto share = [&](u32 column) { return keys_in(column) * __expf(scores_[column] - softmax.x - softmax.y); };
     const auto standing = [&](u32 column) { return is_candidate(standings_[column]) ? standings_[column] : 0; };
@@ -254,7 +308,7 @@ class Chooser {
   }
 
   __forceinline__ void write(u32 count) {
-    int* list = parameters_.selection + u64{blockIdx.x} * parameters_.selection_width;
+    int* list = parameters_.selection + u64{selection_} * parameters_.selection_width;
     const u64 head = line_ / parameters_.lines() * parameters_.group + line_ % parameters_.group;
     const auto keep = [&](u32 column, bool kept) {
       for (u32 sharer = 0; sharer < parameters_.sharing_heads; ++sharer) {
@@ -278,6 +332,8 @@ class Chooser {
   const SelectionParameters& parameters_;
   Team team_;
   ExpSum* of_warps_;
+  u32 ranker_;
+  u32 selection_;
   u64 line_;  // The first of its summaries of queries.
   u32 item_;
   u32 row_;

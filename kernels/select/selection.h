@@ -43,6 +43,7 @@ struct SelectionParameters {
   u32 shortlist;  // or 0
   u32 new_tokens;
   u32 sharers;  // The lanes that share the tokens of a summary's chunk: a power of two.
+  u32 rankers;  // The thread blocks of a selection's cluster. With over 1, heads share and there is no shortlist.
   float mass;
   float scale;
 

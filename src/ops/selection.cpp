@@ -45,6 +45,15 @@ u32 sharers_for(int64_t tokens) {
   return tokens < 16 ? 1 : std::bit_floor(static_cast<u32>(std::clamp<int64_t>(tokens / 16, 2, 8)));
 }
 
+/// One thread block would take long to combine so many scores, so otherwise idle multiprocessors join it in a cluster.
+u32 rankers_for(const SelectionParameters& parameters, int multiprocessors) {
+  constexpr u64 least_scores = 16384;
+  constexpr u64 most_rankers = 8;
+  const u32 heads = parameters.sharing_heads;
+  if (heads == 1 || parameters.shortlist != 0 || u64{heads} * parameters.columns < least_scores) return 1;
+  return std::bit_floor(std::clamp<u64>(multiprocessors / 2 / parameters.selections(), 1, most_rankers));
+}
+
 /// A mass just below 1 must not round up to it.
 float mass_of(std::optional<double> mass) {
   return mass.value_or(1) == 1 ? 1 : std::clamp(static_cast<float>(*mass), 0x1p-126F, 0x1.fffffep-1F);
@@ -158,9 +167,10 @@ void GpuSelection::run(SelectionParameters parameters, Workspace workspace, Stre
   const u64 useful = std::max<u64>(parameters.columns, 32 * std::bit_ceil(u64{parameters.sharing_heads}));
   const u64 threads = std::bit_floor(std::clamp<u64>(std::min(filling, useful), 32, 1024));
   const int smem_bytes = parameters.shares_standings() ? static_cast<int>(parameters.columns * sizeof(u32)) : 0;
-  choose_.launch(
-      {static_cast<int64_t>(parameters.selections()), static_cast<int>(threads), smem_bytes, variant_.hopper}, stream,
-      parameters);
+  parameters.rankers = variant_.hopper ? rankers_for(parameters, device_.target.multiprocessors) : 1;
+  choose_.launch({static_cast<int64_t>(parameters.selections() * parameters.rankers), static_cast<int>(threads),
+                  smem_bytes, variant_.hopper, static_cast<int>(parameters.rankers)},
+                 stream, parameters);
 }
 
 void GpuSelection::summarise(const PageSummaryArguments& arguments, Stream stream) const {

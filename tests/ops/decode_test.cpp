@@ -39,6 +39,24 @@ void select_on_gpu(const GpuSelection& gpu, const SelectionParameters& parameter
   gpu.run(parameters, {workspace.data(), workspace.bytes()}, nullptr);
 }
 
+/// The queries are the last of the tokens.
+void check_selection(const Target& target, const Axes& q_shape, const Axes& k_shape, SelectionOptions options) {
+  options.query_offset = k_shape[2] - q_shape[2];
+  const HostTensor q = normal(q_shape, 1);
+  const HostTensor k = normal(k_shape, 2);
+  const Axes shape = selection_shape(q_shape, k_shape, options);
+  std::vector<uint8_t> wanted(shape[0] * shape[1] * shape[2] * shape[3]);
+  select_blocks_on_cpu({q.view, k.view, reinterpret_cast<bool*>(wanted.data())}, options);
+
+  const Mirror device_q(q.view);
+  const Mirror device_k(k.view);
+  const DeviceBuffer kept(open_device(), wanted.size());
+  kept.fill(0xff);
+  const GpuSelection selector(open_device(), target, token_dtype);
+  select_on_gpu(selector, selector.describe({device_q.view(), device_k.view(), kept.data<bool>()}, options));
+  CHECK((downloaded<uint8_t>(kept) == wanted));
+}
+
 }  // namespace
 
 TEST_CASE("decode with its selection of pages equals the CPU's") {
@@ -126,19 +144,16 @@ TEST_CASE("selection of blocks equals the CPU's") {
       SelectionOptions{.block = 37, .top_k = 6},
       SelectionOptions{.block = 100, .score = BlockScore::min_max, .top_k = 4, .share_heads = true},
       SelectionOptions{.block = 5, .score = BlockScore::min_max, .mass = 0.3, .share_heads = true, .shortlist = 50});
-  options.query_offset = keys - queries;
   CAPTURE(target.name, keys, options.block);
-  const HostTensor q = normal({2, 4, queries, dim}, 1);
-  const HostTensor k = normal({2, 2, keys, dim}, 2);
-  const Axes shape = selection_shape(q.view.shape, k.view.shape, options);
-  std::vector<uint8_t> wanted(shape[0] * shape[1] * shape[2] * shape[3]);
-  select_blocks_on_cpu({q.view, k.view, reinterpret_cast<bool*>(wanted.data())}, options);
+  check_selection(target, {2, 4, queries, dim}, {2, 2, keys, dim}, options);
+}
 
-  const Mirror device_q(q.view);
-  const Mirror device_k(k.view);
-  const DeviceBuffer kept(open_device(), wanted.size());
-  kept.fill(0xff);
-  const GpuSelection selector(open_device(), target, token_dtype);
-  select_on_gpu(selector, selector.describe({device_q.view(), device_k.view(), kept.data<bool>()}, options));
-  CHECK((downloaded<uint8_t>(kept) == wanted));
+TEST_CASE("selection equals the CPU's where a cluster combines the scores of a row's heads") {
+  const auto [batch, heads, blocks] =
+      GENERATE(table<int, int, int>({{1, 7, 7241}, {1, 2, 20'011}, {3, 19, 900}, {12, 4, 4100}, {20, 3, 9000}}));
+  const SelectionOptions options = GENERATE(SelectionOptions{.block = 2, .top_k = 40, .share_heads = true},
+                                            SelectionOptions{.block = 2, .top_k = 30'000, .share_heads = true},
+                                            SelectionOptions{.block = 2, .mass = 0.02, .share_heads = true});
+  CAPTURE(heads, blocks, options.top_k.value_or(0));
+  check_selection(open_device().target, {batch, heads, 2, 8}, {batch, 1, 2 * int64_t{blocks} - 1, 8}, options);
 }
