@@ -94,10 +94,17 @@ __forceinline__ void load_slabs(const ProductParameters& product) {
   });
 }
 
-/// Another warp does this. Each block of a cluster multicasts its share of the tokens.
+/// Another warp does this. Each block of a cluster multicasts its share of the tokens. A panel's rows past the last
+/// token keep what they held, which reaches only sums that are never stored.
 __forceinline__ void load_panels(const ProductParameters& product) {
-  ptx::prefetch_tensor_map(product.plain.map);
-  ptx::prefetch_tensor_map(product.extra.map);
+  constexpr u32 share = tile.tokens / tile.cluster_blocks;
+  const u32 own = cluster_rank() * share;
+  const auto prefetch = [](const Windows& windows) {
+    ptx::prefetch_tensor_map(windows.map);
+    ptx::prefetch_tensor_map(windows.tail_map);
+  };
+  prefetch(product.plain);
+  prefetch(product.extra);
   bool lifted = false;
   for_each_slot(product, [&](const Turn& turn, u32 slot, const Ring& ring) {
     const bool plain = slot < product.plain_slots;
@@ -105,15 +112,16 @@ __forceinline__ void load_panels(const ProductParameters& product) {
       ptx::wait_for_prior_launch();
       lifted = true;
     }
-    const TensorMap& map = plain ? product.plain.map : product.extra.map;
+    const u32 tokens = min(product.out.rows.tokens - turn.first_token, tile.tokens);
+    const Windows& windows = plain ? product.plain : product.extra;
+    const TensorMap& map = own + share <= tokens ? windows.map : windows.tail_map;
     const u32 element = (plain ? slot : slot - product.plain_slots) * panel_elements;
-    ptx::barrier_arrive_expecting(ring.landed(), tile.panel_bytes());
+    ptx::barrier_arrive_expecting(ring.landed(), tokens * panel_row_bytes);
     if constexpr (tile.cluster_blocks == 1) {
       ptx::copy_box(ring.slot(), map, element, turn.first_token, 0, 0, ring.landed());
-    } else {
-      const u32 token = cluster_rank() * (tile.tokens / tile.cluster_blocks);
-      ptx::multicast_box<tile.cluster_blocks>(ring.slot() + token * panel_row_bytes, map, element,
-                                              turn.first_token + token, 0, ring.landed());
+    } else if (own < tokens) {
+      ptx::multicast_box<tile.cluster_blocks>(ring.slot() + own * panel_row_bytes, map, element, turn.first_token + own,
+                                              0, ring.landed());
     }
   });
 }

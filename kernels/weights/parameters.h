@@ -102,9 +102,15 @@ struct TileOrder {
   constexpr u32 turns() const { return whole_tiles + split_tiles * pieces; }
 };
 
+/// A run of each token's windows. It counts its elements in 16 bits, whatever it holds.
+struct Windows : Operand {
+  /// Its box ends at the last token. TMA takes several times as long over rows that it has to make up.
+  TensorMap tail_map;
+};
+
 struct ProductParameters {
-  Operand plain;  // Both count their elements in 16 bits, whatever they hold.
-  Operand extra;
+  Windows plain;
+  Windows extra;
   bool plain_is_lifted;
   u32 plain_slots;
   u32 slots;

@@ -63,7 +63,10 @@ void PackedKernels::run(const void* weights, const PackedLinearArguments& argume
   // A run of windows that is empty is never read, but its map is prefetched.
   const auto operand = [&](const ConstTensor& tensor, const ConstTensor& other) {
     const ConstTensor& rows = tensor.data != nullptr ? tensor : other;
-    return Operand{hopper_ ? make_tensor_map(rows, tile_.tokens / tile_.cluster_blocks) : TensorMap{}, rows_of(rows)};
+    const auto share = static_cast<int>(tile_.tokens / tile_.cluster_blocks);
+    const auto tail = static_cast<int>(x.shape[2] % share);
+    const TensorMap map = hopper_ ? make_tensor_map(rows, share) : TensorMap{};
+    return packed::Windows{{map, rows_of(rows)}, hopper_ && tail > 0 ? make_tensor_map(rows, tail) : map};
   };
   const ConstTensor plain = scratch.reads_x ? x : ConstTensor(scratch.lifted.plain);
   const bool aligned = has_aligned_rows(out) && fits_tensor_map(out);

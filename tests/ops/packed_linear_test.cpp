@@ -112,7 +112,8 @@ TEST_CASE("packed weights match the CPU with every shape of tile, whole or split
   if (card_lacks(type)) return;
   // So few thread blocks each take several tiles.
   target.multiprocessors = 6;
-  Product product = random_product({584, 1048, 8, type}, 201);
+  // The tokens end within either block's share of a pair's tile, or just between the two.
+  Product product = random_product({584, 1048, 8, type}, GENERATE(201, 192));
   const GpuPackedLinear plan(open_device(), target, product.problem);
   for (const packed::TileShape& tile : tile_shapes(target)) {
     for (const int pieces : {1, 7}) {
