@@ -24,6 +24,8 @@ constexpr double least_slot_cycles = 215;
 /// Reading a slab's values takes as long as multiplying it by so many more tokens.
 constexpr double slab_cost_tokens = 32;
 constexpr double load_bytes_per_cycle = 64;
+/// Weights that several tiles of tokens share take so much longer to arrive than those that are read once.
+constexpr double shared_weights_cost = 1.3;
 constexpr double store_sums_per_cycle = 16;
 constexpr double split_sums_per_cycle = 3;
 constexpr double merge_sums_per_cycle = 19;
@@ -69,7 +71,8 @@ double TilePlanner::modelled_us(const TileChoice& choice, int64_t tokens) const 
   const int clusters = target_.multiprocessors / tile.cluster_blocks;
   const double weights_bytes = tile.block_slabs() * packed::slab_bytes(weight_bytes(layout_.type));
   const double sums = tile.block_slabs() * packed::slab_rows * tile.tokens;
-  const double memory_bytes_per_cycle = target_.memory_gb_per_s / target_.clock_ghz;
+  const double memory_bytes_per_cycle =
+      target_.memory_gb_per_s / target_.clock_ghz / (tiles.token_tiles > 1 ? shared_weights_cost : 1);
   const double flop_per_token = 2 * packed::slab_rows * packed::slab_row_bytes / 2.0;
   const double slot_cycles = std::max(
       {least_slot_cycles, (weights_bytes + tile.panel_bytes()) / load_bytes_per_cycle,
