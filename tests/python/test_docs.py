@@ -88,9 +88,9 @@ def python_names(page):
     elif page == "selection":
         names |= {"scores": torch.randn(4, 32)}
     elif page == "weights":
-        save_file(small_model().state_dict(), "model.safetensors")
+        save_file(small_model().bfloat16().state_dict(), "model.safetensors")
         shell("ziggs-sched pack model.safetensors --prune -o model.zweights")
-        names |= {"model": small_model(), "weight": torch.eye(8), "bias": torch.zeros(8)}
+        names |= {"model": small_model().bfloat16(), "weight": torch.eye(8), "bias": torch.zeros(8)}
     return names
 
 
