@@ -18,16 +18,18 @@ import ziggs
 from accuracy import relative_error
 from cases import Case
 from floors import attention_floor_us, dense_bytes, floor_us
+from library import Library
 from peers import Problem, attempt, dense_attention, flex_attention, step
-from plan import tensors_of
+from plan import Plan, sizes_of, tensors_of
 from sweep_cases import all_pairs, compile_case, draw_case, drawn_between
-from sweep_programs import pattern_options
+from sweep_programs import compile_seconds, mask_options, pattern_options
 from torch import Tensor
 from torch.nn.functional import linear
 
 import decode
 
 Work = Callable[[], Any]
+Options = Callable[[Path], list[str]]  # For a program, given a directory to write in.
 BACKWARD_CASES = "length-333", "single-5000", "short-500", "density-100", "dim-192", "per-item-window"
 SPARSE_CASES = "length-1001", "single-30011", "short-500", "density-2", "density-30", "dim-256"
 DRAWS = 6  # Of each feature.
@@ -41,10 +43,11 @@ class Trial(NamedTuple):
     peers: Mapping[str, Work]
     floor_us: float
     error: Callable[[], float]  # Relative to the norm of the right result.
-    tuner_options: Callable[[Path], list[str]] | None = None  # For `ziggs-tune`, given a directory to write in.
+    tuner_options: Options | None = None
+    cpp_plan: Callable[[Path], Work] | None = None  # It gives what `ours` does.
 
 
-def mode_options(text: str, stores: bool = False) -> Callable[[Path], list[str]]:
+def mode_options(text: str, stores: bool = False) -> Options:
     """For an operation with no schedule."""
     return lambda directory: [*text.split(), *(["-o", str(directory / "tuned.ztiles")] if stores else [])]
 
@@ -63,6 +66,19 @@ class Draw:
 
     def pick(self, *choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
+
+
+def compiled_plan(
+    draw: Draw,
+    options: Options,
+    operation: str,
+    sizes: tuple[int, int, int, int],
+    tensors: list[Tensor],
+    directory: Path,
+) -> Plan:
+    """The C++ plan of what `ziggs-sched` compiles."""
+    compile_seconds(draw.arguments, options(directory))
+    return Plan(draw.arguments.build, directory / "mask.zsched", operation, sizes, tensors)
 
 
 def compiled(case: Case, seed: int) -> tuple[Tensor, ziggs.Schedule, str]:
@@ -102,17 +118,19 @@ def product(operation: sparse_peers.Operation, draw: Draw) -> Trial:
     case = sparse_case(draw)
     cells, schedule, sizes = compiled(case, draw.arguments.seed)
     cells = cells.cuda()
-    left, right, _ = tensors_of(case, operation, int(cells.sum()), torch.bfloat16)
+    left, right, _ = tensors = tensors_of(case, operation, int(cells.sum()), torch.bfloat16)
     ours = partial(getattr(ziggs, operation), left, right, schedule)
     peers = sparse_peers.contestants(operation, case, cells, left, right, draw.arguments.triton_matmul)
     pairs = all_pairs(case) * schedule.density
+    options = partial(pattern_options, case=case, cells=cells, operation=operation)
     return Trial(
         sizes,
         ours,
         {name: peer.run for name, peer in peers.items()},
         floor_us(dense_bytes(case) + 2 * pairs, 2 * case.head_dim * pairs),
         lambda: sparse.relative_error(sparse_peers.Workload(operation, case, cells, left, right), False, ours()),
-        partial(pattern_options, case=case, cells=cells, operation=operation),
+        options,
+        partial(compiled_plan, draw, options, operation, sizes_of(case), tensors),
     )
 
 
@@ -127,7 +145,9 @@ def softmax(draw: Draw) -> Trial:
         found, given = (x[-1, -int(cells[-1, -1].sum()) :].transpose(0, 1).flatten(1) for x in (ours(), scores))
         return relative_error([found], [given.double().softmax(1)])
 
-    return Trial(sizes, ours, {"A copy": scores.clone}, floor_us(2 * scores.nbytes), error)
+    options = partial(pattern_options, case=case, cells=cells, operation="spmm")
+    plan = partial(compiled_plan, draw, options, "softmax", sizes_of(case), [scores, torch.empty_like(scores)])
+    return Trial(sizes, ours, {"A copy": scores.clone}, floor_us(2 * scores.nbytes), error, cpp_plan=plan)
 
 
 def pruned_linear(draw: Draw) -> Trial:
@@ -137,12 +157,15 @@ def pruned_linear(draw: Draw) -> Trial:
     x, dense = normal(tokens, inputs), normal(outputs, inputs)
     blocks = dense.view(len(live), block, -1, block).transpose(1, 2).mul_(live[:, :, None, None])[live].contiguous()
     ours = partial(ziggs.linear, x, blocks, ziggs.compile(live.cpu(), block=block))
+    options = partial(mask_options, cells=live, options=f"--op linear --block {block} --value-dim {tokens}")
     return Trial(
         f"{tokens} tokens, {inputs} to {outputs}; {percent}%, block {block}",
         ours,
         {"cuBLAS": partial(linear, x, dense)},
         floor_us(blocks.nbytes + 2 * tokens * (inputs + outputs), 2 * tokens * blocks.numel()),
         lambda: relative_error([ours()[-64:]], [linear(x[-64:].double(), dense.double())]),
+        options,
+        partial(compiled_plan, draw, options, "linear", (1, 1, 1, tokens), [x, blocks, x.new_empty(tokens, outputs)]),
     )
 
 
@@ -182,6 +205,7 @@ def mixture(draw: Draw) -> Trial:
         {f"PyTorch: {name}": partial(layer, inputs) for name, layer in peers.items()},
         floor_us(2 * weights * len(inputs.indices.unique()) + 2 * inputs.x.nbytes, 2 * weights * tokens * case.top_k),
         lambda: relative_error([ours()], [experts.reference(inputs)]),
+        cpp_plan=lambda _: experts.Layer(Library(draw.arguments.build), case, inputs, upstream=inputs.x),
     )
 
 

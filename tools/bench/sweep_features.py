@@ -1,6 +1,7 @@
 """Times every feature through Python on drawn sizes, beside its best peer and its floor.
 
-sweep.py has attention's forward pass. With --programs, Tuned is the time that `ziggs-tune` reports for the same sizes.
+sweep.py has attention's forward pass. With --programs, C++ is a plan of what `ziggs-sched` compiles, or the experts'
+own, and Tuned is the time that `ziggs-tune` reports for the same sizes.
 sparse_peers.py says where to get Triton's matmul.
 """
 
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from accuracy import relative_error
 from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
 from driver import Result, make_parser, print_table, report_cases, result_path
 from features import DRAWS, FEATURES, Draw
@@ -42,18 +44,21 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     rng = np.random.default_rng([arguments.seed, zlib.crc32(item.name.encode())])
     trial = FEATURES[item.feature](Draw(arguments, item.draw, rng))
     trial.ours()
+    directory = arguments.out / "programs" / name
+    plans = {"C++": trial.cpp_plan(directory)} if arguments.programs and trial.cpp_plan else {}
     failures: dict[str, str] = {}
     for peer, work in trial.peers.items():
         with attempt(failures, peer):
             work()
     with gpu_to_itself():
         signal.alarm(PATIENCE_S)
-        result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": trial.error(), "failures": failures}
+        error = max([trial.error(), *(relative_error([plan()], [trial.ours()]) for plan in plans.values())])
+        result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": error, "failures": failures}
         ways = result["ways"] = in_turns({peer: work for peer, work in trial.peers.items() if peer not in failures}, 1)
         best = min(ways, key=ways.__getitem__)
-        result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]}, ROUNDS) | {"best": best}
+        result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]} | plans, ROUNDS) | {"best": best}
         if arguments.programs and trial.tuner_options:
-            result |= tuned(arguments, trial.tuner_options(arguments.out / "programs" / name))
+            result |= tuned(arguments, trial.tuner_options(directory))
     result_path(arguments, item).write_text(json.dumps(result) + "\n")
 
 
@@ -62,7 +67,7 @@ def measure_all(arguments: argparse.Namespace, items: list[Item]) -> None:
 
 
 def print_results(results: dict[Item, Result]) -> None:
-    has_tuned = any("Tuned" in result for result in results.values())
+    interfaces = [name for name in ("C++", "Tuned") if any(name in result for result in results.values())]
     print_table(
         {
             "Feature": item.feature,
@@ -72,7 +77,7 @@ def print_results(results: dict[Item, Result]) -> None:
             "Its time": round(result["peer"]),
             "Floor": round(result["floor"]),
             "Speed-up": result["peer"] / result["Ziggs"],
-            **({"Tuned": round(result["Tuned"]) if "Tuned" in result else None} if has_tuned else {}),
+            **{name: round(result[name]) if name in result else None for name in interfaces},
         }
         for item, result in results.items()
     )

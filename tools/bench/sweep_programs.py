@@ -17,16 +17,20 @@ def add_programs_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--programs", action="store_true", help="also give the inputs to ziggs-sched and ziggs-tune")
 
 
-def pattern_options(directory: Path, case: Case, cells: torch.Tensor, operation: str) -> list[str]:
-    """Writes the mask, and returns what both programs need to know of it. They write beside it."""
+def mask_options(directory: Path, cells: torch.Tensor, options: str) -> list[str]:
+    """Writes the mask, and returns the arguments that give it to either program. They write beside it."""
     directory.mkdir(parents=True, exist_ok=True)
-    np.save(directory / "mask.npy", cells.cpu().unflatten(0, (case.mask_batch, case.mask_heads)))
+    np.save(directory / "mask.npy", cells.cpu())
+    return [str(directory / "mask.npy"), "-o", str(directory), *options.split()]
+
+
+def pattern_options(directory: Path, case: Case, cells: torch.Tensor, operation: str) -> list[str]:
     options = (
         f"--op {operation} --block {case.block} --tokens {case.tokens} --batch {case.batch} --heads {case.heads} "
         f"--kv-heads {case.kv_heads} --head-dim {case.head_dim} --dtype {DTYPES[getattr(torch, case.dtype)]} "
         f"--{'' if case.causal else 'no-'}causal"
     )
-    return [str(directory / "mask.npy"), "-o", str(directory), *options.split()]
+    return mask_options(directory, cells.unflatten(0, (case.mask_batch, case.mask_heads)), options)
 
 
 def compile_seconds(arguments: argparse.Namespace, options: list[str]) -> float:
