@@ -8,10 +8,9 @@
 namespace ziggs {
 
 Compiled compile_workload(const Workload& workload, const Ordering& ordering, std::span<const Program> others) {
-  constexpr double margin = 0.95;  // The model cannot tell closer times apart.
   const auto known = std::ranges::find_if(others, [](const Program& other) { return !other.parts.empty(); });
   const std::optional<Reordered> tokens =
-      known != others.end() ? reuse_parts(workload, known->parts, margin) : find_reordered(workload, ordering, margin);
+      known != others.end() ? reuse_parts(workload, known->parts) : find_reordered(workload, ordering);
   if (!tokens) return compile_program(workload.mask, workload.goal, ordering);
   Compiled compiled = compile_program(tokens->held, workload.goal, ordering);
   tokens->adopt(compiled.program, workload.goal);

@@ -116,11 +116,11 @@ std::optional<Reordered> find_reordered(const Workload& workload, const Ordering
   return PartSearch(workload, margin).run(as_given(mask));
 }
 
-std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts, double margin) {
+std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts) {
   if (!can_gather(workload)) return std::nullopt;
   const Goal& goal = workload.goal;
   Reordered tokens{parts, workload.mask_of({.operation = goal.operation, .problem = goal.problem, .parts = parts})};
-  if (estimate(tokens, goal) >= margin * estimate({{}, workload.mask}, goal)) return std::nullopt;
+  if (estimate(tokens, goal) >= clear_gain * estimate({{}, workload.mask}, goal)) return std::nullopt;
   return tokens;
 }
 

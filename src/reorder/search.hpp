@@ -18,11 +18,14 @@ struct Reordered {
   void adopt(Program& program, const Goal& goal) const;
 };
 
+/// The model cannot tell closer times apart.
+inline constexpr double clear_gain = 0.95;
+
 /// The parts that the model likes best, if their time is under `margin` times that of the mask as given. The search can
 /// take seconds, so only programs whose orders are to be learned have it.
-std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering, double margin);
+std::optional<Reordered> find_reordered(const Workload& workload, const Ordering& ordering, double margin = clear_gain);
 
-/// The same with no search, for parts that another program of the mask has.
-std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts, double margin);
+/// The same with no search, for parts that are known, and only for a clear gain.
+std::optional<Reordered> reuse_parts(const Workload& workload, const std::vector<TokenPart>& parts);
 
 }  // namespace ziggs

@@ -295,14 +295,18 @@ Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe
   });
 }
 
+Ordering untimed_ordering(const Goal& goal, const Ordering& asked) {
+  // The slices of a linear layer's input that are under way overflow the L2, which the model does not see. Tasks that
+  // all sweep their columns upward read each line at about the same time.
+  const bool sweeps = goal.operation == Operation::linear && !is_plain(asked.kind);
+  return sweeps ? Ordering{.kind = OrderKind::row_major} : asked;
+}
+
 Compiled compile_program(const Mask& mask, const Goal& goal, const Ordering& ordering) {
   const std::vector<RankedRecipe> ranked = rank_recipes(mask, goal, ordering.kind, false);
   std::vector<Recipe> recipes(ranked.size());
   std::ranges::transform(ranked, recipes.begin(), &RankedRecipe::recipe);
-  // The slices of a linear layer's input that are under way overflow the L2, which the model does not see. Tasks that
-  // all sweep their columns upward read each line at about the same time.
-  const bool sweeps = goal.operation == Operation::linear && !is_plain(ordering.kind);
-  return compile_best(mask, goal, recipes, sweeps ? Ordering{.kind = OrderKind::row_major} : ordering,
+  return compile_best(mask, goal, recipes, untimed_ordering(goal, ordering),
                       [&] { return learn_lineup(mask, goal, ranked, ordering); });
 }
 

@@ -56,6 +56,9 @@ Compiled compile_lineup(const Mask& mask, const Goal& goal, const Lineup& lineup
 /// Splits, groups and orders the mask as the recipe says.
 Compiled compile_recipe(const Mask& mask, const Goal& goal, const Recipe& recipe, const Ordering& ordering);
 
+/// The ordering to take for the one that is asked for, unless a card has timed another.
+Ordering untimed_ordering(const Goal& goal, const Ordering& asked);
+
 /// Compiles the recipe that the cost model likes best.
 Compiled compile_program(const Mask& mask, const Goal& goal, const Ordering& ordering);
 

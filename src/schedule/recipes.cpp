@@ -36,11 +36,8 @@ class Search {
     vary(&Search::other_splits);
     // Which split is best depends on how the tasks fill the GPU.
     vary(&Search::other_group_sizes, 2);
-    if (wide_) {
-      vary(&Search::fewer_slots);
-    } else {
-      shorten_rings();
-    }
+    shorten_rings();
+    if (wide_) vary(&Search::fewer_slots);
     return std::move(ranked_);
   }
 

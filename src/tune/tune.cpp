@@ -13,7 +13,7 @@ namespace ziggs {
 namespace {
 
 constexpr size_t measured_recipes = 32;
-constexpr size_t swept_recipes = 12;
+constexpr size_t recipes_in_other_order = 12;
 constexpr size_t modelled_recipes = 6;
 /// The model is least sure between kernels, so each within this factor of the best has a place.
 constexpr double kernel_margin = 2;
@@ -45,6 +45,8 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   struct Choice {
     const Reordered* tokens;
     Recipe recipe;
+    OrderKind order;
+    bool operator==(const Choice&) const = default;
   };
   const Goal& goal = workload.goal;
   std::deque<Compiled> compiled;  // One for each candidate. A deque keeps them in place.
@@ -62,6 +64,8 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   // Learning is slow, so recipes compete with greedy orders, and only the best of them learns.
   Ordering quick = ordering;
   if (ordering.kind == OrderKind::learned) quick.kind = OrderKind::greedy;
+  const Ordering usual = untimed_ordering(goal, quick);
+
   progress("ranking recipes");
   const Reordered given{{}, workload.mask};
   const std::optional<Reordered> other = find_reordered(workload, ordering, kernel_margin);
@@ -70,22 +74,29 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   const auto add = [&](const Reordered& tokens, const std::vector<RankedRecipe>& ranked, size_t most,
                        const Ordering& how) {
     for (const Recipe& recipe : shortlist(ranked, most, make_trial && is_scattered(tokens.held))) {
-      candidates.push_back(candidate(choices.emplace_back(Choice{&tokens, recipe}), how));
+      const Choice choice{&tokens, recipe, how.kind};
+      if (!std::ranges::contains(choices, choice)) candidates.push_back(candidate(choices.emplace_back(choice), how));
     }
   };
+
+  // What `compile` would take goes first, so that no budget can leave it out.
+  const Reordered& untuned = other && reuse_parts(workload, other->parts) ? *other : given;
+  add(untuned, {rank_recipes(untuned.held, goal, quick.kind, false).front()}, 1, usual);
   const size_t most = (make_trial ? measured_recipes : modelled_recipes) / (other ? 2 : 1);
   const std::vector<RankedRecipe> ranked = rank_recipes(given.held, goal, quick.kind, true);
-  if (other) add(*other, rank_recipes(other->held, goal, quick.kind, true), most, quick);
-  add(given, ranked, most, quick);
-  // Where a sparse operand streams through the L2, tasks that sweep their columns in step can beat any other order.
-  // Only a card can tell.
+  if (other) add(*other, rank_recipes(other->held, goal, quick.kind, true), most, usual);
+  add(given, ranked, most, usual);
+  // Where a sparse operand streams through the L2, only a card can tell whether tasks should sweep their columns in step.
   if (make_trial && !is_attention(goal.operation) && quick.kind == OrderKind::greedy) {
-    add(given, ranked, swept_recipes, {.kind = OrderKind::row_major});
+    add(given, ranked, recipes_in_other_order,
+        usual.kind == quick.kind ? Ordering{.kind = OrderKind::row_major} : quick);
   }
 
   Search search(progress, options);
   search.add(candidates);
-  if (quick.kind != ordering.kind) search.add({candidate(choices[search.winner()], ordering)});
+  if (quick.kind != ordering.kind && (make_trial || usual.kind == quick.kind)) {
+    search.add({candidate(choices[search.winner()], ordering)});
+  }
   search.confirm_leaders();
 
   const size_t winner = search.winner();
