@@ -12,7 +12,8 @@ extern __shared__ float4 selection_memory[];
 /// Calls `visit(number)` for this warp's turns among so many warps.
 template <class Visit>
 __forceinline__ void for_each_warp(u64 warps, Visit visit) {
-  // In this order, the next launch may read all that came before this one without waiting.
+  // In this order, every later launch may read all that came before this one without waiting. The chooser reads the
+  // requests' lengths that way.
   ptx::wait_for_prior_launch();
   ptx::start_dependent_launch();
   for (u64 warp = (u64{blockIdx.x} * blockDim.x + threadIdx.x) / 32; warp < warps;

@@ -1,4 +1,4 @@
-// Clusters of thread blocks, which only Hopper has. The whole warp calls each of these.
+// Clusters of thread blocks, which only Hopper has. Elsewhere a thread block is a cluster of one.
 #pragma once
 
 #include "kernels/parameters.h"
@@ -6,8 +6,24 @@
 
 namespace ziggs::ptx {
 
-/// Waits for every thread of the cluster.
-__forceinline__ void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+/// Waits for every thread of the cluster. The whole warp calls it.
+__forceinline__ void cluster_sync() {
+#if ZIGGS_HOPPER
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#else
+  __syncthreads();
+#endif
+}
+
+/// The same place in the shared memory of another of the cluster's thread blocks.
+template <class T>
+__forceinline__ T* in_cluster_block(T* own, u32 block) {
+#if ZIGGS_HOPPER
+  return static_cast<T*>(__cluster_map_shared_rank(own, block));
+#else
+  return own;
+#endif
+}
 
 /// One arrival for the warp, on the barrier at this address in each of the cluster's thread blocks.
 template <u32 blocks>

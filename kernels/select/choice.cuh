@@ -81,16 +81,11 @@ class Chooser {
   static constexpr float lowest_float = -0x1.fffffep127F;
 
   __forceinline__ u32* of_first_ranker(u32* shared) const {
-#if ZIGGS_HOPPER
-    if (ranker_ != 0) return static_cast<u32*>(__cluster_map_shared_rank(shared, 0));
-#endif
-    return shared;
+    return ranker_ == 0 ? shared : ptx::in_cluster_block(shared, 0);
   }
 
   __forceinline__ void meet_rankers() const {
-#if ZIGGS_HOPPER
     if (parameters_.rankers > 1) ptx::cluster_sync();
-#endif
   }
 
   /// Within a thread block, a thread has the same columns in every pass but `normalise` and `for_each_taken`, so only

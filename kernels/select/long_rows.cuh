@@ -139,26 +139,21 @@ class LongRow {
 
   /// Joins the lists of a cluster in its first thread block, if they fit. Returns their length.
   __forceinline__ u32 gather(u32 count) {
-#if ZIGGS_HOPPER
-    if (parts() > 1) {
-      __shared__ u32 published;
-      const auto in_part = [](u32* own, u32 part) { return static_cast<u32*>(__cluster_map_shared_rank(own, part)); };
-      if (threadIdx.x == 0) published = count;
-      ptx::cluster_sync();
-      const u32 of_part = Team::lane() < parts() ? *in_part(&published, Team::lane()) : 0;
-      const u32 before = WarpGroup::sum(Team::lane() < part() ? of_part : 0);
-      const u32 all = WarpGroup::sum(of_part);
-      if (part() != 0 && all <= parameters_.capacity) {
-        for (u32 index = threadIdx.x; index < count; index += threads) {
-          in_part(keys_, 0)[before + index] = keys_[index];
-          in_part(columns_, 0)[before + index] = columns_[index];
-        }
+    if (parts() == 1) return count;
+    __shared__ u32 published;
+    if (threadIdx.x == 0) published = count;
+    ptx::cluster_sync();
+    const u32 of_part = Team::lane() < parts() ? *ptx::in_cluster_block(&published, Team::lane()) : 0;
+    const u32 before = WarpGroup::sum(Team::lane() < part() ? of_part : 0);
+    const u32 all = WarpGroup::sum(of_part);
+    if (part() != 0 && all <= parameters_.capacity) {
+      for (u32 index = threadIdx.x; index < count; index += threads) {
+        ptx::in_cluster_block(keys_, 0)[before + index] = keys_[index];
+        ptx::in_cluster_block(columns_, 0)[before + index] = columns_[index];
       }
-      ptx::cluster_sync();
-      return all;
     }
-#endif
-    return count;
+    ptx::cluster_sync();
+    return all;
   }
 
   __forceinline__ void select_from_list(Cut cut, u32 count) {

@@ -104,7 +104,7 @@ struct TileOrder {
 
 /// A run of each token's windows. It counts its elements in 16 bits, whatever it holds.
 struct Windows : Operand {
-  /// Its box ends at the last token. TMA takes several times as long over rows that it has to make up.
+  /// Its box ends at the last token. TMA is slow over rows that it has to make up.
   TensorMap tail_map;
 };
 
