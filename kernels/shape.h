@@ -65,6 +65,9 @@ struct KernelShape {
   /// ptxas 13.0 may overwrite registers that a loop reads only as the left operand of `wgmma`, if the loop makes
   /// another of their size.
   constexpr bool parks() const { return cores == Cores::tile && (backward() || head_dim + value_dim > 448); }
+  /// Whether a step leaves out its dead pieces. A linear layer with small blocks can then load whole lines of its
+  /// input, where one piece's share would take a request to the L2 for every 32 bytes.
+  constexpr bool skips_pieces() const { return dense_transposed && !listed && rows == 16 && keys == 64; }
   constexpr int consumer_warps() const { return consumers * warps; }
   constexpr int threads() const { return (consumer_warps() + producer_warps) * 32; }
   constexpr int strips() const { return rows / 16; }

@@ -7,7 +7,7 @@
 //   finish               waits for all but the last `pending` products that were started, and names their results
 //   output_column        the column of a lane's element of the outputs
 //
-// An engine may skip the keys whose bit in `live_keys` is clear.
+// The scalar engine may skip the keys whose bit in `live_keys` is clear. For the warp engine, a bit stands for a piece.
 #pragma once
 
 #include "kernels/engines/scalar.cuh"

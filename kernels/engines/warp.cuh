@@ -62,10 +62,11 @@ class EngineOn<Cores::warp> {
 
   template <Panels panels, int count, class Left>
   __forceinline__ void start_accumulating(float (&outputs)[strips][count], Left& weights, u32 slot,
-                                          u32 /*live_keys*/) const {
+                                          u32 live_keys) const {
     const u32 row = slot + (keeps_value_row ? value_row_ : value_row());
 #pragma unroll
     for (int piece = 0; piece < shape.key_pieces(); ++piece) {
+      if ((live_keys >> piece & 1) == 0) continue;
 #pragma unroll
       for (int step = 0; step < count / 8; ++step) {
         u32 values[4];
@@ -97,10 +98,11 @@ class EngineOn<Cores::warp> {
   }
 
   // The compiler would work the lane's rows out again in every step. Only the widest shapes cannot spare a register.
-  static constexpr bool keeps_key_row = shape.step != StepKind::key_gradients ||
-                                        shape.consumer_registers(hopper) > shape.operand_registers() + 32;
-  static constexpr bool keeps_value_row =
-      keeps_key_row && (shape.step != StepKind::spmm || shape.warp_strips() * shape.value_dim < 256);
+  static constexpr int spare_registers = shape.consumer_registers(hopper) - shape.operand_registers();
+  static constexpr bool keeps_key_row = shape.step != StepKind::key_gradients || spare_registers > 32;
+  static constexpr bool keeps_value_row = shape.step != StepKind::spmm ? keeps_key_row
+                                                                       : shape.warp_strips() * shape.value_dim < 256 &&
+                                                                             spare_registers > (shape.listed ? 32 : 16);
   u32 key_row_ = keeps_key_row && shape.head_dim > 0 ? ptx::remembered(across_first<key_panels>(ptx::lane())) : 0;
   u32 value_row_ = keeps_value_row && shape.value_dim > 0 ? ptx::remembered(value_row()) : 0;
 };

@@ -85,7 +85,7 @@ class Chooser {
   }
 
   __forceinline__ void meet_rankers() const {
-    if (parameters_.rankers > 1) ptx::cluster_sync();
+    if (hopper && parameters_.rankers > 1) ptx::cluster_sync();
   }
 
   /// Within a thread block, a thread has the same columns in every pass but `normalise` and `for_each_taken`, so only

@@ -131,13 +131,18 @@ class MergedRow {
 extern "C" __global__ void __launch_bounds__(merge_threads)
     merge_partials(const __grid_constant__ MergeParameters parameters) {
   const u64 thread = u64{blockIdx.x} * merge_threads + threadIdx.x;
-  const u64 row = thread / MergedRow::threads;
-  if (row / 16 >= parameters.count) return;
-  const Merge merge = parameters.merges[row / 16];
-  const u32 token = token_at(parameters.output.held_order, merge.strip, row % 16);
+  const u64 strip = thread / (16 * MergedRow::threads);
+  if (strip >= parameters.count) return;
+  // Neighbouring lanes write neighbouring results, unless a row is so short that its reads matter more.
+  constexpr bool rows_first = shape.dense_transposed && shape.sums() > 32;
+  const u32 within = thread % (16 * MergedRow::threads);
+  const u32 row = rows_first ? within % 16 : within / MergedRow::threads;
+  const u32 share = rows_first ? within / 16 : within % MergedRow::threads;
+  const Merge merge = parameters.merges[strip];
+  const u32 token = token_at(parameters.output.held_order, merge.strip, row);
   ptx::wait_for_prior_launch();
   if (token >= parameters.output.held_tokens) return;
-  MergedRow merged(parameters, merge, row % 16, thread % MergedRow::threads);
+  MergedRow merged(parameters, merge, row, share);
   for (u32 first = 0; first < merge.partials;) first += merged.add(first);
   merged.store(token);
 }

@@ -46,14 +46,21 @@ class Staging {
 
   __forceinline__ explicit Staging(Seat seat) : seat_(seat), tile_(first_tile()) {}
 
-  /// Starts to copy a tile over the oldest one, with zeros for its dead pieces. A list of 0 only takes its turn.
+  /// Starts to copy a tile over the oldest one, with zeros for dead pieces that steps do not skip. A list of 0 only
+  /// takes its turn.
   __forceinline__ void fetch(const SparseOperand& sparse, const ptx::Element* blocks, u32 list) {
     __syncwarp();
+    if constexpr (shape.skips_pieces()) {
+      const u32 piece = ptx::lane();
+      const bool live = list != 0 && piece < shape.key_pieces() && listed_piece(list, seat_, 0, piece) != no_piece;
+      live_pieces_ = live_pieces_ >> 8 | __ballot_sync(ptx::all_lanes, live) << 8 * (shape.tiles_ahead() - 1);
+    }
     if (list != 0) {
       const u64 policy = ptx::cache_policy(sparse.read_once);
-      for_each_chunk(
-          ptx::remembered(first_chunk()), blocks, sparse.block, list,
-          [&](u32 staged, const ptx::Element* global, bool live) { ptx::copy_async(staged, global, live, policy); });
+      for_each_chunk(ptx::remembered(first_chunk()), blocks, sparse.block, list,
+                     [&](u32 staged, const ptx::Element* global, bool live) {
+                       if (live || !shape.skips_pieces()) ptx::copy_async(staged, global, live, policy);
+                     });
     }
     ptx::commit_copies();
     if constexpr (shape.tiles_ahead() > 1) {
@@ -62,16 +69,20 @@ class Staging {
     }
   }
 
-  /// Waits for the oldest tile, and reads it as a left operand.
+  /// Waits for the oldest tile, and reads it as a left operand. Returns a bit for each piece that it has read.
   template <class Left>
-  __forceinline__ void read(Left& weights) const {
+  __forceinline__ u32 read(Left& weights) const {
+    const u32 pieces = shape.skips_pieces() ? live_pieces_ : ~0U;
     ptx::wait_for_groups<shape.tiles_ahead() - 1>();
     __syncwarp();
 #pragma unroll
     for (int strip = 0; strip < strips; ++strip) {
 #pragma unroll
-      for (int piece = 0; piece < shape.key_pieces(); ++piece) read_piece(weights[strip] + 4 * piece, strip, piece);
+      for (int piece = 0; piece < shape.key_pieces(); ++piece) {
+        if ((pieces >> piece & 1) != 0) read_piece(weights[strip] + 4 * piece, strip, piece);
+      }
     }
+    return pieces;
   }
 
   /// Rounds a tile to 16 bits, and writes its live pieces out.
@@ -163,6 +174,7 @@ class Staging {
 
   Seat seat_;
   u32 tile_;
+  u32 live_pieces_ = 0;  // A byte for each tile on its way, from the oldest up.
 };
 
 /// What the jobs of a warp share in SDDMM and SpMM.

@@ -28,18 +28,20 @@ class SpmmJob {
   __forceinline__ Use step(const Use& use, EntryStream& entries, bool /*first*/) {
     const TokenMask tokens(parameters_.token_masks, use.entry, shared_.seat.first_strip);
     Weights weights;
+    u32 live_keys;
     if constexpr (shape.listed) {
+      live_keys = tokens.live_keys();
       for_each_listed(parameters_.sparse, entries.list(use.entry), shared_.seat, tokens,
                       [&](int strip, int element, bool live, u32 place) {
                         insert(weights[strip][element / 2], element % 2, live ? __ldg(blocks_ + place) : 0);
                       });
     } else {
-      shared_.staging.read(weights);
+      live_keys = shared_.staging.read(weights);
       shared_.staging.fetch(parameters_.sparse, blocks_, use.entry.payload == 0 ? 0 : entries.list(use.entry));
       if (use.entry.token_mask() != 0) zero_dead(weights, tokens);
     }
     use.wait();
-    shared_.engine.start_accumulating<value_panels>(outputs_, weights, use.slot, tokens.live_keys());
+    shared_.engine.start_accumulating<value_panels>(outputs_, weights, use.slot, live_keys);
     const Use next = entries.fetch();
     Engine::finish(outputs_);
     use.release();

@@ -29,6 +29,22 @@ constexpr size_t exchanges_per_block = 8;
 /// A queue costs a microsecond to clear, and may end a task's length later than the lists would.
 constexpr double least_queued_us = 50;
 constexpr double queued_task_share = 0.04;
+/// The lists of a 16-bit sparse product end so unevenly that a queue pays even if the model has it this much slower.
+constexpr double queue_margin = 1.12;
+constexpr double bound_queue_margin = 1.25;  // Where device memory is the bound.
+
+/// When the last task ends, if each goes to the first thread block that is free.
+double queue_us(std::ranges::input_range auto&& task_us, size_t blocks) {
+  std::priority_queue ends(std::greater<>{}, std::vector<double>(blocks));
+  double last_us = 0;
+  for (const double time_us : task_us) {
+    const double end_us = ends.top() + time_us;
+    ends.pop();
+    ends.push(end_us);
+    last_us = std::max(last_us, end_us);
+  }
+  return last_us;
+}
 
 struct Timed {
   int64_t cycles = 0;
@@ -185,7 +201,7 @@ std::vector<BlockLoad> balance(const Program& program, const MaskShape& shape, c
     BlockLoad& load = loads.emplace_back();
     for (const Timed& task : block.tasks) {
       load.assignments.push_back(task.assignment);
-      load.longest_task_us = std::max(load.longest_task_us, microseconds(task.cycles));
+      load.task_us.push_back(microseconds(task.cycles));
     }
     load.modelled_us = microseconds(block.cycles);
   }
@@ -194,21 +210,25 @@ std::vector<BlockLoad> balance(const Program& program, const MaskShape& shape, c
 
 std::vector<Assignment> queue_tasks(std::span<const BlockLoad> blocks, const Goal& goal, const LaunchWork& work) {
   double busiest_us = 0;
-  double longest_us = 0;
+  std::vector<std::pair<Assignment, double>> tasks;
   for (const BlockLoad& block : blocks) {
     busiest_us = std::max(busiest_us, block.modelled_us);
-    longest_us = std::max(longest_us, block.longest_task_us);
+    tasks.append_range(std::views::zip(block.assignments, block.task_us));
   }
   const double whole_us = launch_us(goal, work, busiest_us * goal.target.clock_ghz * 1e3, 0);
-  if (whole_us < least_queued_us || longest_us > queued_task_share * whole_us ||
-      !is_bound_by_memory(goal, work, whole_us))
-    return {};
-  auto tasks =
-      blocks | std::views::transform(&BlockLoad::assignments) | std::views::join | std::ranges::to<std::vector>();
-  std::ranges::sort(tasks, {}, [group = goal.problem.head_group()](const Assignment& each) {
+  if (tasks.empty() || whole_us < least_queued_us) return {};
+  std::ranges::sort(tasks, {}, [group = goal.problem.head_group()](const auto& task) {
+    const Assignment& each = task.first;
     return std::tuple(each.item, each.first_head / group, each.slice, each.task, each.first_head);
   });
-  return tasks;
+  const auto times = tasks | std::views::values;
+  const bool bound = is_bound_by_memory(goal, work, whole_us);
+  const bool ends_unevenly = !is_attention(goal.operation) && goal.problem.dtype != DataType::fp32;
+  const bool pays = ends_unevenly
+                        ? queue_us(times, blocks.size()) <= (bound ? bound_queue_margin : queue_margin) * busiest_us
+                        : bound && std::ranges::max(times) <= queued_task_share * whole_us;
+  if (!pays) return {};
+  return tasks | std::views::keys | std::ranges::to<std::vector>();
 }
 
 double modelled_us(std::span<const SheetWork> sheets, std::span<const uint32_t> sheet_of_pool, int pooled_heads,

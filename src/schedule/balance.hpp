@@ -22,8 +22,8 @@ struct Assignment {
 
 struct BlockLoad {
   std::vector<Assignment> assignments;  ///< In the order that they run.
+  std::vector<double> task_us;          ///< Of each of them.
   double modelled_us = 0;
-  double longest_task_us = 0;
 };
 
 /// Spreads the program's tasks over at most one persistent thread block for each multiprocessor. No block is empty.
@@ -31,9 +31,8 @@ struct BlockLoad {
 std::vector<BlockLoad> balance(const Program& program, const MaskShape& shape, const Problem& problem,
                                const Target& target);
 
-/// Multiprocessors get unequal shares of a saturated device memory, so even lists then end at different times. If
-/// memory bounds the launch and its tasks are short, this gives them all, head by head, for one queue. Otherwise it
-/// gives none.
+/// Multiprocessors get unequal shares of a saturated memory, so even lists then end at different times. Where one queue
+/// should be faster, this gives all the tasks for it, head by head. Otherwise it gives none.
 std::vector<Assignment> queue_tasks(std::span<const BlockLoad> blocks, const Goal& goal, const LaunchWork& work);
 
 /// What balancing needs to know of a sheet.

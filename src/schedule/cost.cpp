@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "schedule/columns.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {
@@ -12,6 +13,7 @@ namespace {
 
 constexpr double smem_bytes_per_cycle = 128;
 constexpr double usable_l2_share = 0.88;
+constexpr double least_request_bytes = 64;  // A narrower request to the L2 takes as long.
 constexpr double sparse_link_share = 0.5;
 constexpr double landing_cycles = 1500;
 constexpr double issue_cycles = 40;
@@ -25,6 +27,9 @@ constexpr double launch_overhead_us = 5;
 constexpr double merge_overhead_us = 3;
 constexpr double gather_slowdown = 1.3;
 constexpr double memory_bound_margin = 1.3;
+/// Of a simulated step, the share that one which skips pieces takes, and what each live piece adds.
+constexpr double skipping_share = 0.2;
+constexpr double live_piece_share = 0.31;
 
 /// By `StepKind`. `ziggs-fit --refit` prints an entry.
 constexpr std::array<OperationFit, 5> fits{{
@@ -36,11 +41,11 @@ constexpr std::array<OperationFit, 5> fits{{
     {{{{{25, 9, 0.8}, {500, 100, 4}, 0.25, 0.1},
        {{20, 9, 1.95}, {350, 90, 12.5}, 1.0, 1.0},
        {{30, 30, 1.8}, {400, 200, 9}, 1.0, 1.0}}},
-     0},
+     0.4},
     {{{{{25, 6, 1.0}, {1100, 30, 3}, 0.25, 0.1},
        {{17, 4, 1.6}, {700, 30, 8}, 1.0, 1.0},
        {{30, 20, 1.6}, {1000, 100, 8}, 1.0, 1.0}}},
-     0},
+     0.4},
     {{{{{109, 1.83, 0.819}, {183, 295, 0.537}, 0.375, 0.237},
        {{14.6, 7.03, 2.07}, {518, 117, 2.2}, 1.5, 1.04},
        {{30, 30, 1.8}, {400, 200, 9}, 1.5, 1}}},
@@ -85,6 +90,22 @@ double l2_overflow(const MaskShape& shape, const Goal& goal, const Recipe& recip
   const double share = heads * static_cast<double>(shape.keys * operand_bytes(goal.operation, problem).streamed) /
                        (goal.target.l2_mb * 1e6);
   return std::clamp((share - fitting_share) / (lost_share - fitting_share), 0.0, 1.0);
+}
+
+/// The simulator takes every step for a full one.
+double skipping_factor(const Mask& mask, const Goal& goal, const Recipe& recipe) {
+  if (!kernel_shape(goal.operation, recipe.kernel, goal.problem).skips_pieces()) return 1;
+  double pieces = 0;
+  double steps = 0;
+  for (int64_t plane = 0; plane < mask.shape().planes(); ++plane) {
+    for (const uint32_t strip : mask.strip_ids(plane)) {
+      for (const Run& run : mask.runs(strip)) pieces += run.count;
+      steps += count_columns(live_columns(mask, {&strip, 1}, recipe.column_tokens()));
+    }
+  }
+  // Partly filled pieces come from smaller blocks, whose kernels skip nothing.
+  if (static_cast<double>(mask.live_pairs()) <= 0.75 * pieces * piece_tokens * piece_tokens) return 1;
+  return skipping_share + live_piece_share * pieces / steps;
 }
 
 double sparse_operand_bytes(const Goal& goal, const LaunchWork& work) {
@@ -142,6 +163,8 @@ Costs model_costs(const Goal& goal, const Recipe& recipe, const OperationFit& fi
 
   const double link_bytes_per_cycle = usable_l2_share * target.l2_gb_per_s / target.clock_ghz / target.multiprocessors;
   const auto column_bytes = static_cast<double>(bytes.streamed * recipe.column_tokens());
+  const double link_waste =
+      shape.dense_transposed ? std::max(1.0, least_request_bytes / (shape.keys * shape.element_bytes)) : 1;
   const auto job_bytes = static_cast<double>((bytes.held + bytes.stored) * shape.rows);
 
   const double pieces = shape.warp_strips() * shape.key_pieces();
@@ -158,7 +181,7 @@ Costs model_costs(const Goal& goal, const Recipe& recipe, const OperationFit& fi
           .columns_per_load = recipe.columns_per_load(),
           .issue_cycles = whole(issue_cycles + issue_cycles_per_column * recipe.columns_per_load()),
           .landing_latency = whole(landing_cycles),
-          .column_link = whole(column_bytes / link_bytes_per_cycle),
+          .column_link = whole(link_waste * column_bytes / link_bytes_per_cycle),
           .column_pipe = whole(engine.fill_share * column_bytes / smem_bytes_per_cycle),
           .step_pipe = whole(step_cycles),
           .step_latency =
@@ -177,7 +200,8 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe,
   const double jobs_each = std::max(1.0, static_cast<double>(recipe.group_jobs) / recipe.kernel.consumers);
   const double pairs = is_attention(goal.operation) ? 0 : static_cast<double>(mask.live_pairs());
   return {mask.shape(), value_slices(goal.operation, recipe.kernel, goal.problem),
-          pairs / static_cast<double>(mask.shape().planes()), 1 + fit.long_task_share * (std::sqrt(jobs_each) - 1),
+          pairs / static_cast<double>(mask.shape().planes()),
+          (1 + fit.long_task_share * (std::sqrt(jobs_each) - 1)) * skipping_factor(mask, goal, recipe),
           1 + fit.rereads * l2_overflow(mask.shape(), goal, recipe)};
 }
 

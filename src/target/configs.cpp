@@ -72,7 +72,7 @@ std::vector<KernelConfig> shapes_for(Operation operation, const Problem& problem
     if (problem.head_dim + problem.value_dim > max_width) shapes.push_back(tile(3, 32));
   } else {
     shapes.insert(shapes.end(), {tile(5, 64), warp(16, 1, 32, 32)});
-    if (has_scalar_engine(operation)) shapes.push_back(scalar(16, 16, 16));
+    shapes.push_back(has_scalar_engine(operation) ? scalar(16, 16, 16) : warp(16, 1, 16, 64));
   }
   return shapes;
 }
@@ -201,8 +201,9 @@ std::vector<KernelConfig> default_configs(Operation operation, const Problem& pr
   std::vector<KernelConfig> configs;
   for (const int width : widths_for(operation, problem)) {
     for (KernelConfig shape : shapes_for(operation, problem, target)) {
-      // Only `wgmma` gains more from a wide slice of SpMM than it loses in rows held.
-      const bool too_wide = std::min(width, problem.value_dim) > 128 && shape.engine != Engine::tile;
+      // Only `wgmma`, and steps that skip pieces, gain more from a wide slice of SpMM than they lose in rows held.
+      const bool too_wide = std::min(width, problem.value_dim) > 128 && shape.engine != Engine::tile &&
+                            !kernel_shape(operation, shape, problem).skips_pieces();
       if (too_wide && !is_attention(operation) && operation != Operation::sddmm) continue;
       shape.width = width;
       const auto config = largest_legal(shape);

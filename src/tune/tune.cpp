@@ -86,7 +86,7 @@ Tuned tune(const Workload& workload, const Ordering& ordering, const TrialMaker&
   const std::vector<RankedRecipe> ranked = rank_recipes(given.held, goal, quick.kind, true);
   if (other) add(*other, rank_recipes(other->held, goal, quick.kind, true), most, usual);
   add(given, ranked, most, usual);
-  // Where a sparse operand streams through the L2, only a card can tell whether tasks should sweep their columns in step.
+  // Beside a sparse operand, only a card can tell whether tasks should sweep their columns in step.
   if (make_trial && !is_attention(goal.operation) && quick.kind == OrderKind::greedy) {
     add(given, ranked, recipes_in_other_order,
         usual.kind == quick.kind ? Ordering{.kind = OrderKind::row_major} : quick);

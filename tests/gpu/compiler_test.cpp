@@ -40,7 +40,8 @@ TEST_CASE("every default kernel compiles with no spill and no serialised wgmma")
       add(gpu, Operation::spmm_transposed, 64, 64, dtype);
     }
     add(gpu, Operation::sddmm, 512, 512, DataType::bf16);
-    add(gpu, Operation::linear, 4096, 4096, DataType::bf16);
+    for (const int tokens : {80, 4096}) add(gpu, Operation::linear, tokens, tokens, DataType::bf16);
+    add(gpu, Operation::linear, 4096, 4096, DataType::bf16, 4);
   }
   add("a10", Operation::attention, 128, 128, DataType::fp16);
 

@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 #include <random>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "schedule/columns.hpp"
 #include "schedule/pools.hpp"
 #include "schedule/regroup.hpp"
+#include "schedule/workload.hpp"
 #include "support/parallel.hpp"
 #include "target/configs.hpp"
 #include "tests/support/masks.hpp"
@@ -268,6 +270,24 @@ TEST_CASE("Tasks go to a queue, head by head, only if memory bounds the launch")
       std::ranges::is_sorted(queue, {}, [](const Assignment& each) { return std::pair(each.item, each.first_head); }));
   CHECK(queue_of(dense_mask(128, 128), {.batch = 20, .heads = 4, .kv_heads = 4}).empty());
   CHECK(queue_of(dense_mask(1024, 1024), {.batch = 2000, .heads = 4, .kv_heads = 4}).empty());
+}
+
+TEST_CASE("A sparse product takes a queue unless its last tasks would end late") {
+  const auto is_queued = [](const Mask& mask, int heads) {
+    const Goal goal =
+        make_goal(Operation::spmm, {.heads = heads, .kv_heads = heads}, mask.shape(), find_target("h100"));
+    Recipe recipe{.kernel = default_configs(goal.operation, goal.problem, goal.target).front(), .unit = 64};
+    recipe.group_jobs = recipe.kernel.consumers;
+    recipe.by_similarity = false;
+    const auto blocks =
+        balance(compile_recipe(mask, goal, recipe, {}).program, mask.shape(), goal.problem, goal.target);
+    return !queue_tasks(blocks, goal, launch_work(mask, goal, recipe)).empty();
+  };
+  CHECK(is_queued(dense_mask(4096, 4096), 33));
+  const Mask long_last_rows = block_mask(64, 1024, 64, [](int64_t row) {
+    return std::views::iota(int64_t{0}, row < 60 ? int64_t{64} : 512) | std::ranges::to<std::set>();
+  });
+  CHECK_FALSE(is_queued(long_last_rows, 48));
 }
 
 TEST_CASE("A few rows with many keys are split over the whole GPU") {

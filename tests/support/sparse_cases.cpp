@@ -44,6 +44,11 @@ void check_sparse_cases(const Runner& runner, const Target& target, Operation op
     test.poison_unused();
     test.verify_kernels(runner, target);
   }
+  SECTION("scattered pieces, which some of a linear layer's kernels skip") {
+    OperationCase test(operation, causal_blocks(16), 16, one_head(296, DataType::bf16));
+    test.poison_unused();
+    test.verify_kernels(runner, target, operation == Operation::linear);
+  }
   SECTION("small blocks with a wide dim") {
     OperationCase(operation, causal_blocks(2), 2, one_head(600, DataType::bf16)).verify_kernels(runner, target);
   }

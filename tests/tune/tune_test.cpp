@@ -40,3 +40,20 @@ TEST_CASE("one card's time never stands under another's name") {
   CHECK_THAT(choose_site(std::nullopt, 0, []() -> Card { throw Error("no driver"); }).why_modelled,
              Contains("no driver"));
 }
+
+TEST_CASE("neither a spent budget nor the model trades a linear layer's untuned program for another order") {
+  const int block = GENERATE(16, 32);
+  const Mask mask = mask_from({.queries = 1024, .keys = 2048}, [&](int64_t, int64_t output, int64_t input) {
+    return (output / block * 7 + input / block * (output / block % 5 + 1)) % 6 == 0;
+  });
+  const Workload workload(Operation::linear, mask, block, {.value_dim = 4096}, find_target("h100"));
+  const Ordering learned{OrderKind::learned};
+  const Program untuned = compile_program(mask, workload.goal, learned).program;
+
+  const TrialMaker card = [](const Program&) { return std::make_unique<SyntheticTrial>(steady(7)); };
+  const Tuned hurried = tune(workload, learned, card, ignore, {.spent = [] { return 1.0; }});
+  CHECK(hurried.cut_short);
+  CHECK(hurried.program.recipe == untuned.recipe);
+  CHECK(hurried.program.sheets == untuned.sheets);
+  CHECK(tune(workload, learned, nullptr, ignore).program.order == untuned.order);
+}
