@@ -55,8 +55,9 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
         error = max([trial.error(), *(relative_error([plan()], [trial.ours()]) for plan in plans.values())])
         result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": error, "failures": failures}
         ways = result["ways"] = in_turns({peer: work for peer, work in trial.peers.items() if peer not in failures}, 1)
-        best = min(ways, key=ways.__getitem__)
-        result |= in_turns({"Ziggs": trial.ours, "peer": trial.peers[best]} | plans, ROUNDS) | {"best": best}
+        best = min(ways, key=ways.__getitem__, default="")  # A draw may be too large for every peer.
+        rival = {"peer": trial.peers[best]} if best else {}
+        result |= in_turns({"Ziggs": trial.ours} | rival | plans, ROUNDS) | {"best": best}
         if arguments.programs and trial.tuner_options:
             result |= tuned(arguments, trial.tuner_options(directory))
     result_path(arguments, item).write_text(json.dumps(result) + "\n")
@@ -74,9 +75,9 @@ def print_results(results: dict[Item, Result]) -> None:
             "Sizes": result["sizes"],
             "Ziggs": round(result["Ziggs"]),
             "Best peer": result["best"].split(":")[0],
-            "Its time": round(result["peer"]),
+            "Its time": round(result["peer"]) if result["best"] else None,
             "Floor": round(result["floor"]),
-            "Speed-up": result["peer"] / result["Ziggs"],
+            "Speed-up": result["peer"] / result["Ziggs"] if result["best"] else None,
             **{name: round(result[name]) if name in result else None for name in interfaces},
         }
         for item, result in results.items()
