@@ -74,8 +74,9 @@ Recipe parse_recipe(const std::string& name) {
 
 void observe(Observation& observation, const Workload& workload, const TuningRecord& record) {
   const Program program = compile_recipe(workload.mask, workload.goal, observation.recipe, {}).program;
-  if (record.yardsticks && std::abs(count_figures(workload.user_mask, workload.mask, program).live_flop -
-                                    record.yardsticks->live_flop) > 1) {
+  if (record.yardsticks &&
+      std::abs(count_figures(workload.user_mask, workload.mask, workload.goal.block, program).live_flop -
+               record.yardsticks->live_flop) > 1) {
     refuse("the tuning record is of another mask or problem.");
   }
   const std::vector<BlockLoad> blocks =

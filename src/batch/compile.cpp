@@ -51,7 +51,8 @@ struct BatchCompiler::Work {
   [[nodiscard]] bool same_mask() const { return existing && existing->mask == wanted.mask; }
 
   [[nodiscard]] Outcome report(const std::string& status, const StoredProgram& stored) const {
-    const Figures figures = count_figures(pattern.mask, workload.mask_of(stored.program), stored.program);
+    const Figures figures =
+        count_figures(pattern.mask, workload.mask_of(stored.program), pattern.cell_tokens, stored.program);
     const Receipt receipt = stored.receipt.value_or(Receipt{});
     Outcome outcome{.summary = concat(status, " ", path.string(), ": ", one_line_summary(stored.program, figures)),
                     .fields = {{"status", status}, {"schedule", path.string()}}};

@@ -91,7 +91,7 @@ Operands attention_operands(const Problem& problem, const MaskShape& shape) {
 }
 
 Operands contiguous_operands(const Workload& workload) {
-  const auto& [operation, problem, target] = workload.goal;
+  const auto& [operation, problem, target, sparse_block] = workload.goal;
   Operands dense = attention_operands(problem, (is_attention(operation) ? workload.user_mask : workload.mask).shape());
   const auto tensor = [dtype = problem.dtype](const Axes& axes) { return Tensor::contiguous(nullptr, dtype, axes); };
   const Tensor held = tensor(dense.held.shape);

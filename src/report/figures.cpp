@@ -101,8 +101,9 @@ Goal goal_of(const Program& program) {
   return {.operation = program.operation, .problem = program.problem, .target = target};
 }
 
-Figures count_figures(const Mask& mask, const Mask& held, const Program& program) {
-  const Goal goal = goal_of(program);
+Figures count_figures(const Mask& mask, const Mask& held, int64_t cell_tokens, const Program& program) {
+  Goal goal = goal_of(program);
+  goal.block = cell_tokens;
   Figures figures{.traffic = count_traffic(held, program),
                   .metadata_bytes = metadata_bytes(program),
                   .modelled_us = program_us(held, program, goal),

@@ -22,7 +22,7 @@ struct Figures {
 };
 
 /// `mask` is the user's, and `held` is what `held_rows_mask` makes of it for the program.
-Figures count_figures(const Mask& mask, const Mask& held, const Program& program);
+Figures count_figures(const Mask& mask, const Mask& held, int64_t cell_tokens, const Program& program);
 
 /// What the cost model takes the program to run on. A card that is not in the table of GPUs stands as one that is.
 Goal goal_of(const Program& program);

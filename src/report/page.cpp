@@ -122,9 +122,9 @@ std::string html_page(std::string_view name, const Schedule& schedule, int64_t h
   if (reordered) page += reordering_section(*reordered, head);
   for (const Program& program : schedule.programs) {
     const Mask held = held_rows_mask(program, mask);
-    page +=
-        concat("<section>", overview(program, count_figures(mask, held, program)), parts_pictures(mask, program, head),
-               grouping(held, program, head / program.problem.streamed_heads), timing(held, program), "</section>\n");
+    page += concat("<section>", overview(program, count_figures(mask, held, schedule.cell_tokens, program)),
+                   parts_pictures(mask, program, head), grouping(held, program, head / program.problem.streamed_heads),
+                   timing(held, program), "</section>\n");
   }
   return whole_page(name, page);
 }

@@ -85,7 +85,8 @@ std::string one_line_summary(const Program& program, const Figures& figures) {
 std::vector<std::string> summary_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines{concat(name, ": ", describe_mask(schedule))};
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(schedule.mask, held_rows_mask(program, schedule.mask), program);
+    const Figures figures =
+        count_figures(schedule.mask, held_rows_mask(program, schedule.mask), schedule.cell_tokens, program);
     lines.emplace_back();
     lines.push_back(describe_purpose(program));
     for (const Fact& fact : program_facts(program, figures)) lines.push_back(fact_line(fact));
@@ -97,7 +98,8 @@ std::vector<std::string> summary_lines(const std::string& name, const Schedule& 
 std::vector<std::string> json_lines(const std::string& name, const Schedule& schedule) {
   std::vector<std::string> lines;
   for (const Program& program : schedule.programs) {
-    const Figures figures = count_figures(schedule.mask, held_rows_mask(program, schedule.mask), program);
+    const Figures figures =
+        count_figures(schedule.mask, held_rows_mask(program, schedule.mask), schedule.cell_tokens, program);
     lines.push_back(json_line(name, json_fields(schedule.mask, schedule.cell_tokens, program, figures)));
   }
   return lines;

@@ -29,7 +29,8 @@ constexpr size_t exchanges_per_block = 8;
 /// A queue costs a microsecond to clear, and may end a task's length later than the lists would.
 constexpr double least_queued_us = 50;
 constexpr double queued_task_share = 0.04;
-/// The lists of a 16-bit sparse product end so unevenly that a queue pays even if the model has it this much slower.
+/// A 16-bit sparse operand of whole pieces makes lists end so unevenly that a queue pays even if the model has it this
+/// much slower.
 constexpr double queue_margin = 1.12;
 constexpr double bound_queue_margin = 1.25;  // Where device memory is the bound.
 
@@ -223,7 +224,8 @@ std::vector<Assignment> queue_tasks(std::span<const BlockLoad> blocks, const Goa
   });
   const auto times = tasks | std::views::values;
   const bool bound = is_bound_by_memory(goal, work, whole_us);
-  const bool ends_unevenly = !is_attention(goal.operation) && goal.problem.dtype != DataType::fp32;
+  const bool ends_unevenly =
+      !is_attention(goal.operation) && goal.problem.dtype != DataType::fp32 && goal.block % piece_tokens == 0;
   const bool pays = ends_unevenly
                         ? queue_us(times, blocks.size()) <= (bound ? bound_queue_margin : queue_margin) * busiest_us
                         : bound && std::ranges::max(times) <= queued_task_share * whole_us;

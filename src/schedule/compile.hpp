@@ -15,6 +15,7 @@ struct Goal {
   Operation operation = Operation::attention;
   Problem problem;
   Target target;
+  int64_t block = piece_tokens;  ///< Of the sparse operand, if there is one.
 };
 
 struct Weights;

@@ -93,8 +93,7 @@ double l2_overflow(const MaskShape& shape, const Goal& goal, const Recipe& recip
 }
 
 /// The simulator takes every step for a full one.
-double skipping_factor(const Mask& mask, const Goal& goal, const Recipe& recipe) {
-  if (!kernel_shape(goal.operation, recipe.kernel, goal.problem).skips_pieces()) return 1;
+double skipping_factor(const Mask& mask, const Recipe& recipe) {
   double pieces = 0;
   double steps = 0;
   for (int64_t plane = 0; plane < mask.shape().planes(); ++plane) {
@@ -103,9 +102,7 @@ double skipping_factor(const Mask& mask, const Goal& goal, const Recipe& recipe)
       steps += count_columns(live_columns(mask, {&strip, 1}, recipe.column_tokens()));
     }
   }
-  // Partly filled pieces come from smaller blocks, whose kernels skip nothing.
-  if (static_cast<double>(mask.live_pairs()) <= 0.75 * pieces * piece_tokens * piece_tokens) return 1;
-  return skipping_share + live_piece_share * pieces / steps;
+  return skipping_share + live_piece_share * pieces / std::max(steps, 1.0);
 }
 
 double sparse_operand_bytes(const Goal& goal, const LaunchWork& work) {
@@ -199,9 +196,12 @@ LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe)
 LaunchWork launch_work(const Mask& mask, const Goal& goal, const Recipe& recipe, const OperationFit& fit) {
   const double jobs_each = std::max(1.0, static_cast<double>(recipe.group_jobs) / recipe.kernel.consumers);
   const double pairs = is_attention(goal.operation) ? 0 : static_cast<double>(mask.live_pairs());
+  const KernelShape shape = kernel_shape(goal.operation, recipe.kernel, goal.problem, goal.block);
+  // Where pairs are listed, short tasks are no faster.
+  double slowdown = 1 + (shape.listed ? 0 : fit.long_task_share) * (std::sqrt(jobs_each) - 1);
+  if (shape.skips_pieces()) slowdown *= skipping_factor(mask, recipe);
   return {mask.shape(), value_slices(goal.operation, recipe.kernel, goal.problem),
-          pairs / static_cast<double>(mask.shape().planes()),
-          (1 + fit.long_task_share * (std::sqrt(jobs_each) - 1)) * skipping_factor(mask, goal, recipe),
+          pairs / static_cast<double>(mask.shape().planes()), slowdown,
           1 + fit.rereads * l2_overflow(mask.shape(), goal, recipe)};
 }
 

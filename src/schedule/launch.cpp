@@ -44,7 +44,7 @@ std::vector<Work> queued_work(std::span<const Assignment> queue, size_t blocks, 
 }  // namespace
 
 Launch build_launch(const Records& records, const Program& program, const Workload& workload) {
-  const auto& [operation, problem, target] = workload.goal;
+  const auto& [operation, problem, target, sparse_block] = workload.goal;
   const MaskShape& shape = workload.mask.shape();
   const uint32_t pooled_heads = program.recipe.pooled_heads;
   const uint32_t width = program.recipe.kernel.width;

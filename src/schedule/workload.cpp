@@ -88,7 +88,9 @@ Workload::Workload(Operation of_operation, const Mask& of_mask, int64_t block, c
       user_mask(of_mask),
       mask(held_rows_mask(of_operation, goal.problem, user_mask)),
       reordered_(std::make_shared<Reordered>()) {
-  if (!is_attention(of_operation)) blocks.emplace(user_mask, block);
+  if (is_attention(of_operation)) return;
+  blocks.emplace(user_mask, block);
+  goal.block = block;
 }
 
 Mask Workload::mask_of(const Program& program) const {

@@ -38,7 +38,7 @@ std::string journal_name(const RecordKey& key) {
 }
 
 Yardsticks yardsticks_of(const Pattern& pattern, const Workload& workload, const Program& program) {
-  const Figures figures = count_figures(workload.user_mask, workload.mask_of(program), program);
+  const Figures figures = count_figures(workload.user_mask, workload.mask_of(program), pattern.cell_tokens, program);
   // A linear layer's mask is of its weights, and its tokens are the value dim.
   const int64_t item_tokens =
       program.operation == Operation::linear ? program.problem.value_dim : pattern.mask.shape().queries;

@@ -16,7 +16,7 @@ Schedule window_schedule(int64_t before, int64_t after) {
 }
 
 Figures figures_of(const Schedule& schedule) {
-  return count_figures(schedule.mask, schedule.mask, schedule.programs.front());
+  return count_figures(schedule.mask, schedule.mask, schedule.cell_tokens, schedule.programs.front());
 }
 
 }  // namespace

@@ -272,10 +272,10 @@ TEST_CASE("Tasks go to a queue, head by head, only if memory bounds the launch")
   CHECK(queue_of(dense_mask(1024, 1024), {.batch = 2000, .heads = 4, .kv_heads = 4}).empty());
 }
 
-TEST_CASE("A sparse product takes a queue unless its last tasks would end late") {
-  const auto is_queued = [](const Mask& mask, int heads) {
-    const Goal goal =
-        make_goal(Operation::spmm, {.heads = heads, .kv_heads = heads}, mask.shape(), find_target("h100"));
+TEST_CASE("A sparse product of whole pieces takes a queue unless its last tasks would end late") {
+  const auto is_queued = [](const Mask& mask, int heads, int64_t block = 64) {
+    Goal goal = make_goal(Operation::spmm, {.heads = heads, .kv_heads = heads}, mask.shape(), find_target("h100"));
+    goal.block = block;
     Recipe recipe{.kernel = default_configs(goal.operation, goal.problem, goal.target).front(), .unit = 64};
     recipe.group_jobs = recipe.kernel.consumers;
     recipe.by_similarity = false;
@@ -284,6 +284,7 @@ TEST_CASE("A sparse product takes a queue unless its last tasks would end late")
     return !queue_tasks(blocks, goal, launch_work(mask, goal, recipe)).empty();
   };
   CHECK(is_queued(dense_mask(4096, 4096), 33));
+  CHECK_FALSE(is_queued(dense_mask(4096, 4096), 33, 1));
   const Mask long_last_rows = block_mask(64, 1024, 64, [](int64_t row) {
     return std::views::iota(int64_t{0}, row < 60 ? int64_t{64} : 512) | std::ranges::to<std::set>();
   });

@@ -35,7 +35,7 @@ Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progres
   }
   const Verdict verdict = race_against_default(candidates, progress);
   const Figures figures =
-      count_figures(workload->user_mask, workload->mask, compile_program(workload->mask, goal, {}).program);
+      count_figures(workload->user_mask, workload->mask, goal.block, compile_program(workload->mask, goal, {}).program);
   return {name_of(pass), verdict, figures.floor_us, kernel_to_store(goal, sample.block(), kernels[verdict.winner])};
 }
 
