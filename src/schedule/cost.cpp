@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "schedule/columns.hpp"
+#include "schedule/gather.hpp"
 #include "target/configs.hpp"
 
 namespace ziggs {
@@ -94,15 +95,13 @@ double l2_overflow(const MaskShape& shape, const Goal& goal, const Recipe& recip
 
 /// The simulator takes every step for a full one.
 double skipping_factor(const Mask& mask, const Recipe& recipe) {
-  double pieces = 0;
   double steps = 0;
   for (int64_t plane = 0; plane < mask.shape().planes(); ++plane) {
     for (const uint32_t strip : mask.strip_ids(plane)) {
-      for (const Run& run : mask.runs(strip)) pieces += run.count;
       steps += count_columns(live_columns(mask, {&strip, 1}, recipe.column_tokens()));
     }
   }
-  return skipping_share + live_piece_share * pieces / std::max(steps, 1.0);
+  return skipping_share + live_piece_share * static_cast<double>(count_pieces(mask)) / std::max(steps, 1.0);
 }
 
 double sparse_operand_bytes(const Goal& goal, const LaunchWork& work) {
