@@ -210,26 +210,26 @@ std::vector<BlockLoad> balance(const Program& program, const MaskShape& shape, c
 }
 
 std::vector<Assignment> queue_tasks(std::span<const BlockLoad> blocks, const Goal& goal, const LaunchWork& work) {
-  double busiest_us = 0;
-  std::vector<std::pair<Assignment, double>> tasks;
-  for (const BlockLoad& block : blocks) {
-    busiest_us = std::max(busiest_us, block.modelled_us);
-    tasks.append_range(std::views::zip(block.assignments, block.task_us));
-  }
+  if (blocks.empty()) return {};
+  const double busiest_us = std::ranges::max(blocks | std::views::transform(&BlockLoad::modelled_us));
   const double whole_us = launch_us(goal, work, busiest_us * goal.target.clock_ghz * 1e3, 0);
-  if (tasks.empty() || whole_us < least_queued_us) return {};
+  if (whole_us < least_queued_us) return {};
+  const bool bound = is_bound_by_memory(goal, work, whole_us);
+  const bool ends_unevenly =
+      !is_attention(goal.operation) && goal.problem.dtype != DataType::fp32 && goal.block % piece_tokens == 0;
+  if (!ends_unevenly) {
+    const auto times = blocks | std::views::transform(&BlockLoad::task_us) | std::views::join;
+    if (!bound || std::ranges::max(times) > queued_task_share * whole_us) return {};
+  }
+
+  std::vector<std::pair<Assignment, double>> tasks;
+  for (const BlockLoad& block : blocks) tasks.append_range(std::views::zip(block.assignments, block.task_us));
   std::ranges::sort(tasks, {}, [group = goal.problem.head_group()](const auto& task) {
     const Assignment& each = task.first;
     return std::tuple(each.item, each.first_head / group, each.slice, each.task, each.first_head);
   });
-  const auto times = tasks | std::views::values;
-  const bool bound = is_bound_by_memory(goal, work, whole_us);
-  const bool ends_unevenly =
-      !is_attention(goal.operation) && goal.problem.dtype != DataType::fp32 && goal.block % piece_tokens == 0;
-  const bool pays = ends_unevenly
-                        ? queue_us(times, blocks.size()) <= (bound ? bound_queue_margin : queue_margin) * busiest_us
-                        : bound && std::ranges::max(times) <= queued_task_share * whole_us;
-  if (!pays) return {};
+  const double margin = bound ? bound_queue_margin : queue_margin;
+  if (ends_unevenly && queue_us(tasks | std::views::values, blocks.size()) > margin * busiest_us) return {};
   return tasks | std::views::keys | std::ranges::to<std::vector>();
 }
 
