@@ -39,6 +39,13 @@ class Setting(NamedTuple):
         return self.batch * self.kv_heads * self.kept_pages * self.page * 2 * self.dim * self.stored.itemsize
 
 
+class Contestants(NamedTuple):
+    ours: dict[str, Work]
+    peers: dict[str, Work]
+    error: Callable[[], float]  # The first request's relative one, over all pages and in a step.
+    tensors: list[torch.Tensor]  # For a step through C++.
+
+
 def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, Work]:
     """Each backend that runs, with grouped heads and with a group's heads as the queries of one head."""
 
@@ -56,8 +63,7 @@ def dense_peers(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, 
     return peers
 
 
-def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work], Callable[[], float]]:
-    """Ziggs's parts, the peers, and the first request's relative error, over all pages and in a step."""
+def contestants(setting: Setting) -> Contestants:
     batch, tokens, stored, heads, kv_heads, dim, page = setting
     q = torch.randn(batch, heads, dim, device="cuda", dtype=torch.bfloat16)
     k, v = (torch.randn(batch, kv_heads, tokens, dim, device="cuda", dtype=q.dtype) for _ in "kv")
@@ -92,11 +98,12 @@ def contestants(setting: Setting) -> tuple[dict[str, Work], dict[str, Work], Cal
         "step": step,
         "all": decode,
     }
-    return ours, dense_peers(q, k, v), error
+    tensors = [q, *cache, table, lengths, summaries, torch.zeros_like(selection), torch.zeros_like(q)]
+    return Contestants(ours, dense_peers(q, k, v), error, tensors)
 
 
 def measure(setting: Setting, rounds: int) -> Result:
-    ours, peers, error = contestants(setting)
+    ours, peers, error, _ = contestants(setting)
     assert error() < PEER_RELATIVE_ERROR
     times = in_turns(ours | peers, rounds)
     fastest = min(peers, key=lambda name: times[name])

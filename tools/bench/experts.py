@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import torch
 from library import Library
+from plan import Bound
 from timing import in_turns
 from torch.nn.functional import grouped_mm, silu
 
@@ -114,25 +115,18 @@ def addresses(*tensors: torch.Tensor) -> object:
     return (ctypes.c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
 
 
-class Layer:
+class Layer(Bound):
     def __init__(self, library: Library, case: Case, inputs: Inputs, upstream: torch.Tensor) -> None:
-        self.library = library
-        self.out, *self.gradients = (torch.full_like(like, torch.nan) for like in (inputs.x, inputs.x, *inputs[2:]))
+        out, *self.gradients = (torch.full_like(like, torch.nan) for like in (inputs.x, inputs.x, *inputs[2:]))
         self.projections = inputs.x.new_empty(2, case.tokens * case.top_k, case.hidden_dim)
-        self.handle = ctypes.c_void_p()
-        data = addresses(*inputs, self.out, self.projections), addresses(upstream, *self.gradients)
-        size = ctypes.c_size_t()
-        library.call("ziggs_plan_experts", (ctypes.c_int * 5)(*case), *data, *map(ctypes.byref, (self.handle, size)))
-        self.workspace = torch.empty(size.value, dtype=torch.uint8, device=inputs.x.device)
+        data = addresses(*inputs, out, self.projections), addresses(upstream, *self.gradients)
+        super().__init__(library, [*inputs, out], "ziggs_plan_experts", (ctypes.c_int * 5)(*case), *data)
 
-    def __call__(self, function: str = "ziggs_run_experts") -> torch.Tensor:
-        workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self.library.call(function, self.handle, *workspace, stream)
-        return self.out
+    def __call__(self) -> torch.Tensor:
+        return self.run("ziggs_run_experts")
 
     def train(self) -> Sequence[torch.Tensor]:
-        return self("ziggs_train_experts"), *self.gradients
+        return self.run("ziggs_train_experts"), *self.gradients
 
 
 def error_of(found: Sequence[torch.Tensor], exact: Sequence[torch.Tensor]) -> float:

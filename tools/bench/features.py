@@ -20,7 +20,7 @@ from cases import Case
 from floors import attention_floor_us, dense_bytes, floor_us
 from library import Library
 from peers import Problem, attempt, dense_attention, flex_attention, step
-from plan import Plan, sizes_of, tensors_of
+from plan import Bound, Plan, sizes_of, tensors_of
 from sweep_cases import all_pairs, compile_case, draw_case, drawn_between
 from sweep_programs import compile_seconds, mask_options, pattern_options
 from torch import Tensor
@@ -43,8 +43,8 @@ class Trial(NamedTuple):
     peers: Mapping[str, Work]
     floor_us: float
     error: Callable[[], float]  # Relative to the norm of the right result.
+    cpp_plan: Callable[[Path], Bound]  # Its last tensors get what `ours` gives.
     tuner_options: Options | None = None
-    cpp_plan: Callable[[Path], Work] | None = None  # It gives what `ours` does.
 
 
 def mode_options(text: str, stores: bool = False) -> Options:
@@ -81,6 +81,10 @@ def compiled_plan(
     return Plan(draw.arguments.build, directory / "mask.zsched", operation, sizes, tensors)
 
 
+def unscheduled_plan(draw: Draw, operation: str, numbers: list[int], tensors: list[Tensor], _: Path) -> Plan:
+    return Plan(draw.arguments.build, None, operation, numbers, tensors)
+
+
 def compiled(case: Case, seed: int) -> tuple[Tensor, ziggs.Schedule, str]:
     cells, schedule = compile_case(case, seed)
     shape = f"{case.batch}, {case.heads}/{case.kv_heads}, {case.tokens}, {case.head_dim}"
@@ -98,13 +102,17 @@ def backward(draw: Draw) -> Trial:
             flex.append(peers.setdefault(f"Flex: {name}", partial(step, build().attend, *tensors)))
     ours = partial(step, partial(ziggs.attention, schedule=schedule), *tensors)
     floor = attention_floor_us(case, 3.5 * all_pairs(case) * schedule.density)
+    options = partial(pattern_options, case=case, cells=cells, operation="attention,backward")
+    q, k, v, _ = tensors
+    outputs = [q.new_empty(q.shape[:3], dtype=torch.float32), *map(torch.empty_like, (q, q, k, v))]
     return Trial(
         sizes,
         ours,
         peers,
         max(floor, floor_us(6 * dense_bytes(case))),
         lambda: relative_error(ours(), flex[0]()),
-        partial(pattern_options, case=case, cells=cells, operation="attention,backward"),
+        partial(compiled_plan, draw, options, "backward", sizes_of(case), [*tensors, *outputs]),
+        options,
     )
 
 
@@ -129,8 +137,8 @@ def product(operation: sparse_peers.Operation, draw: Draw) -> Trial:
         {name: peer.run for name, peer in peers.items()},
         floor_us(dense_bytes(case) + 2 * pairs, 2 * case.head_dim * pairs),
         lambda: sparse.relative_error(sparse_peers.Workload(operation, case, cells, left, right), False, ours()),
-        options,
         partial(compiled_plan, draw, options, operation, sizes_of(case), tensors),
+        options,
     )
 
 
@@ -147,7 +155,7 @@ def softmax(draw: Draw) -> Trial:
 
     options = partial(pattern_options, case=case, cells=cells, operation="spmm")
     plan = partial(compiled_plan, draw, options, "softmax", sizes_of(case), [scores, torch.empty_like(scores)])
-    return Trial(sizes, ours, {"A copy": scores.clone}, floor_us(2 * scores.nbytes), error, cpp_plan=plan)
+    return Trial(sizes, ours, {"A copy": scores.clone}, floor_us(2 * scores.nbytes), error, plan)
 
 
 def pruned_linear(draw: Draw) -> Trial:
@@ -164,8 +172,8 @@ def pruned_linear(draw: Draw) -> Trial:
         {"cuBLAS": partial(linear, x, dense)},
         floor_us(blocks.nbytes + 2 * tokens * (inputs + outputs), 2 * tokens * blocks.numel()),
         lambda: relative_error([ours()[-64:]], [linear(x[-64:].double(), dense.double())]),
-        options,
         partial(compiled_plan, draw, options, "linear", (1, 1, 1, tokens), [x, blocks, x.new_empty(tokens, outputs)]),
+        options,
     )
 
 
@@ -177,6 +185,7 @@ def packed(draw: Draw) -> Trial:
     weights = ziggs.weights.pack(normal(outputs, inputs), f"{group - 2}:{group}", prune=True)
     dense = weights.unpack().cuda()
     ours = partial(ziggs.weights.PackedLinear(weights), x)
+    arranged = weights.get_buffer("arranged")
     return Trial(
         f"{tokens} tokens, {inputs} to {outputs}; {weights.pattern}",
         ours,
@@ -186,6 +195,7 @@ def packed(draw: Draw) -> Trial:
             2 * tokens * dense.numel() * (1 - 2 / group),
         ),
         lambda: relative_error([ours()[-64:]], [linear(x[-64:].double(), dense.double())]),
+        partial(unscheduled_plan, draw, "packed", [group], [x, arranged, x.new_empty(tokens, outputs)]),
         mode_options(f"--weights {outputs}x{inputs} --pattern {weights.pattern} --tokens {tokens}", stores=True),
     )
 
@@ -205,7 +215,7 @@ def mixture(draw: Draw) -> Trial:
         {f"PyTorch: {name}": partial(layer, inputs) for name, layer in peers.items()},
         floor_us(2 * weights * len(inputs.indices.unique()) + 2 * inputs.x.nbytes, 2 * weights * tokens * case.top_k),
         lambda: relative_error([ours()], [experts.reference(inputs)]),
-        cpp_plan=lambda _: experts.Layer(Library(draw.arguments.build), case, inputs, upstream=inputs.x),
+        lambda _: experts.Layer(Library(draw.arguments.build), case, inputs, upstream=inputs.x),
     )
 
 
@@ -223,6 +233,7 @@ def top_k(draw: Draw) -> Trial:
         peers,
         floor_us(scores.nbytes + rows * k * (scores.itemsize + 8)),
         lambda: float(not topk.is_right(ours, scores, torch.topk(scores, k).values)),
+        partial(unscheduled_plan, draw, "topk", [sort], [scores, *map(torch.zeros_like, ours())]),
         mode_options(f"--topk {rows}x{columns} -k {k} --dtype {dtype} {'' if sort else '--unsorted'}"),
     )
 
@@ -246,6 +257,7 @@ def selection(draw: Draw) -> Trial:
         {f"PyTorch: {name}": partial(way, *inputs) for name, way in peers.items()},
         floor_us(2 * inputs[0].nbytes + heads * (tokens // block) ** 2),
         lambda: float((ours() != peer(*inputs)).float().mean()),
+        partial(unscheduled_plan, draw, "selection", [block, k], [*inputs, torch.zeros_like(ours())]),
         mode_options(
             f"--select 1x{tokens} --heads {heads} --kv-heads {heads} --head-dim {dim} --block {block} -k {k} "
             "--sink-blocks 0 --local-blocks 0"
@@ -258,7 +270,7 @@ def decode_step(draw: Draw) -> Trial:
     tokens, dim = draw.spread(2048, 1_048_576, page), draw.pick(64, 128, 256)
     batch = max(1, draw.size(2**24, 2**29) // (tokens * kv_heads * dim))
     setting = decode.Setting(batch, tokens, torch.bfloat16, group * kv_heads, kv_heads, dim, page)
-    ours, peers, error = decode.contestants(setting)
+    ours, peers, error, tensors = decode.contestants(setting)
     summary_bytes = batch * kv_heads * tokens // page * 4 * dim
     return Trial(
         f"{batch}, {setting.heads}/{kv_heads}, {tokens}, {dim}; pages of {page}",
@@ -266,6 +278,7 @@ def decode_step(draw: Draw) -> Trial:
         {f"SDPA: {name}": work for name, work in peers.items()},
         floor_us(setting.kept_bytes + summary_bytes),
         error,
+        partial(unscheduled_plan, draw, "decode", [setting.kept_pages], tensors),
         mode_options(
             f"--decode {batch}x{tokens} --heads {setting.heads} --kv-heads {kv_heads} --head-dim {dim} --page {page} "
             f"-k {setting.kept_pages}",

@@ -1,6 +1,7 @@
-"""Runs a schedule on PyTorch's tensors, through plan.cpp."""
+"""Runs the C++ plans on PyTorch's tensors, through plan.cpp."""
 
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,37 +9,58 @@ import torch
 from cases import Case
 from library import Library
 
-DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}  # In `DataType`'s order.
+Axes = ctypes.c_int64 * 4
 Program = Literal["stored", "heuristic", "sm_80"]
 
 
-class Plan:
-    """`sizes` is batch, heads, key/value heads and dim, and `tensors` the inputs and then the output."""
+class View(ctypes.Structure):
+    """`ziggs::Tensor`."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("dtype", ctypes.c_uint8), ("shape", Axes), ("strides", Axes))
+
+
+def view_of(tensor: torch.Tensor) -> View:
+    tensor = tensor[(None,) * (4 - tensor.dim())]
+    dtype = list(DTYPES).index(tensor.dtype) if tensor.is_floating_point() else 0
+    return View(tensor.data_ptr(), dtype, Axes(*tensor.shape), Axes(*tensor.stride()))
+
+
+class Bound:
+    """A plan that one of the library's functions makes. `tensors` are the inputs and then the outputs."""
+
+    def __init__(self, library: Library, tensors: list[torch.Tensor], function: str, *arguments: object) -> None:
+        self.library, self.tensors = library, tensors
+        self.handle, workspace_bytes = ctypes.c_void_p(), ctypes.c_size_t()
+        library.call(function, *arguments, ctypes.byref(self.handle), ctypes.byref(workspace_bytes))
+        self.workspace = torch.empty(workspace_bytes.value, dtype=torch.uint8, device=tensors[0].device)
+
+    def run(self, function: str) -> torch.Tensor:
+        workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        self.library.call(function, self.handle, *workspace, stream)
+        return self.tensors[-1]
+
+    def __call__(self) -> torch.Tensor:
+        return self.run("ziggs_run")
+
+
+class Plan(Bound):
+    """With a schedule, `numbers` is batch, heads, key/value heads and dim. unscheduled.cpp has the others'."""
 
     def __init__(
         self,
         build: Path,
-        schedule: Path,
+        schedule: Path | None,
         operation: str,
-        sizes: tuple[int, int, int, int],
+        numbers: Sequence[int],
         tensors: list[torch.Tensor],
         program: Program = "stored",
     ) -> None:
-        self.tensors = tensors
-        self.library = Library(build)
-        self.handle = ctypes.c_void_p()
-        names = (text.encode() for text in (str(schedule), operation, DTYPES[tensors[0].dtype], program))
-        data = (ctypes.c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
-        workspace_bytes = ctypes.c_size_t()
-        results = ctypes.byref(self.handle), ctypes.byref(workspace_bytes)
-        self.library.call("ziggs_plan", *names, (ctypes.c_int * 4)(*sizes), data, *results)
-        self.workspace = torch.empty(workspace_bytes.value, dtype=torch.uint8, device=tensors[0].device)
-
-    def __call__(self) -> torch.Tensor:
-        workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self.library.call("ziggs_run", self.handle, *workspace, stream)
-        return self.tensors[-1]
+        names = (text.encode() for text in (str(schedule or ""), operation, program))
+        sizes = (ctypes.c_int64 * len(numbers))(*numbers), ctypes.c_size_t(len(numbers))
+        views = (View * len(tensors))(*map(view_of, tensors)), ctypes.c_size_t(len(tensors))
+        super().__init__(Library(build), tensors, "ziggs_plan", *names, *sizes, *views, tensors[0].get_device())
 
     def fresh_result(self) -> torch.Tensor:
         """An element that the run does not write comes back as NaN."""

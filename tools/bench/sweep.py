@@ -3,7 +3,7 @@
 Ziggs is `ziggs.attention` on what `ziggs.compile` returns, and Dynamic is the same on a `DynamicMask`.
 Dense SDPA is PyTorch's fastest backend with no mask but the causal one. Workers compile side by side, and take the
 GPU in turn. OUT/cases/ has each result as soon as it is known. With --programs, C++ is a plan of what `ziggs-sched`
-compiles, and Tuned is the time that `ziggs-tune` reports.
+compiles, Dynamic C++ is a `DynamicAttentionPlan`, and Tuned is the time that `ziggs-tune` reports.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
+from pathlib import Path
 from statistics import geometric_mean
 
 import flex
@@ -70,7 +71,15 @@ class Entry:
             with attempt(self.failures, f"Flex: {name}"):
                 self.flex[f"Flex: {name}"] = build().attend
 
-    def run(self, cpp_plan: Callable[[list[Tensor]], Plan] | None) -> Result:
+    def cpp_plans(self, build: Path, schedule: Path, inputs: list[Tensor]) -> dict[str, Plan]:
+        case, out = self.case, torch.empty_like(inputs[0])
+        plans = {"C++": Plan(build, schedule, "attention", sizes_of(case), [*inputs, out])}
+        if isinstance(mask := self.masks.get("Dynamic"), ziggs.DynamicMask):
+            numbers = *sizes_of(case), case.block, case.causal
+            plans["Dynamic C++"] = Plan(build, None, "dynamic", numbers, [*inputs, mask.tensor, torch.empty_like(out)])
+        return plans
+
+    def run(self, cpp_plans: Callable[[list[Tensor]], dict[str, Plan]] | None) -> Result:
         case = self.case
         torch.manual_seed(self.seed)
         inputs = tensors_of(case, "attention", 0, getattr(torch, case.dtype))[:3]
@@ -78,8 +87,8 @@ class Entry:
         ours: dict[str, Callable[[], Tensor]] = {
             name: partial(ziggs.attention, *inputs, schedule=mask) for name, mask in self.masks.items()
         }
-        if cpp_plan:
-            ours["C++"] = cpp_plan([*inputs, torch.empty_like(inputs[0])])
+        if cpp_plans:
+            ours |= cpp_plans(inputs)
         error = max(relative_error([work()[index]], [exact]) for work in ours.values())
         result: Result = {"error": error, "plan_s": self.plan_s}
         result["density"] = self.schedule.density
@@ -111,16 +120,16 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     if arguments.flex:
         entry.compile_flex()
     result: Result = {}
-    cpp_plan = None
+    cpp_plans = None
     if arguments.programs:
         directory = arguments.out / "programs" / name
         options = pattern_options(directory, entry.case, entry.cells, "attention")
         result["compile_s"] = compile_seconds(arguments, options)
-        cpp_plan = partial(Plan, arguments.build, directory / "mask.zsched", "attention", sizes_of(entry.case))
+        cpp_plans = partial(entry.cpp_plans, arguments.build, directory / "mask.zsched")
     torch.cuda.empty_cache()
     with gpu_to_itself():
         signal.alarm(PATIENCE_S)
-        result |= entry.run(cpp_plan)
+        result |= entry.run(cpp_plans)
         signal.alarm(0)
         torch.cuda.empty_cache()
         if arguments.programs:
@@ -155,7 +164,7 @@ def case_row(case: Case, result: Result) -> Result:
         "Mask": f"{100 * result['density']:.3g}%, block {case.block}{', causal' * case.causal}{planes}",
         **{heading: round(result[name]) if name in result else None for name, heading in COLUMNS.items()},
         "Over the better peer": peer and peer / result["Ziggs"],
-        **{name: round(result[name]) for name in ("C++", "Tuned") if name in result},
+        **{name: round(result[name]) for name in ("C++", "Dynamic C++", "Tuned") if name in result},
     }
 
 

@@ -1,7 +1,7 @@
 """Times every feature through Python on drawn sizes, beside its best peer and its floor.
 
-sweep.py has attention's forward pass. With --programs, C++ is a plan of what `ziggs-sched` compiles, or the experts'
-own, and Tuned is the time that `ziggs-tune` reports for the same sizes.
+sweep.py has attention's forward pass. With --programs, C++ is the public plan, on what `ziggs-sched` compiles if it
+takes a schedule, and Tuned is the time that `ziggs-tune` reports for the same sizes.
 sparse_peers.py says where to get Triton's matmul.
 """
 
@@ -9,6 +9,7 @@ import argparse
 import json
 import signal
 import zlib
+from collections.abc import Sequence
 from itertools import product, starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +21,10 @@ from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
 from driver import Result, make_parser, print_table, report_cases, result_path
 from features import DRAWS, FEATURES, Draw
 from peers import attempt
+from plan import Bound
 from sweep_programs import add_programs_option, tuned
 from timing import gpu_to_itself, in_turns
+from torch import Tensor
 from workers import measure_each, parse_with_worker_options
 
 
@@ -37,6 +40,13 @@ class Item(NamedTuple):
 ITEMS = {item.name: item for item in starmap(Item, product(FEATURES, range(DRAWS)))}
 
 
+def difference(plan: Bound, given: Tensor | Sequence[Tensor]) -> float:
+    """Between a C++ plan's outputs and Python's."""
+    expected = [given] if isinstance(given, Tensor) else given
+    plan()
+    return relative_error([x.float() for x in plan.tensors[-len(expected) :]], expected)
+
+
 def measure(name: str, arguments: argparse.Namespace) -> None:
     """Setting up and compiling do not take the lock, so their few launches can fall into another worker's turn."""
     item = ITEMS[name]
@@ -45,14 +55,14 @@ def measure(name: str, arguments: argparse.Namespace) -> None:
     trial = FEATURES[item.feature](Draw(arguments, item.draw, rng))
     trial.ours()
     directory = arguments.out / "programs" / name
-    plans = {"C++": trial.cpp_plan(directory)} if arguments.programs and trial.cpp_plan else {}
+    plans = {"C++": trial.cpp_plan(directory)} if arguments.programs else {}
     failures: dict[str, str] = {}
     for peer, work in trial.peers.items():
         with attempt(failures, peer):
             work()
     with gpu_to_itself():
         signal.alarm(PATIENCE_S)
-        error = max([trial.error(), *(relative_error([plan()], [trial.ours()]) for plan in plans.values())])
+        error = max([trial.error(), *(difference(plan, trial.ours()) for plan in plans.values())])
         result: Result = {"sizes": trial.sizes, "floor": trial.floor_us, "error": error, "failures": failures}
         ways = result["ways"] = in_turns({peer: work for peer, work in trial.peers.items() if peer not in failures}, 1)
         best = min(ways, key=ways.__getitem__, default="")  # A draw may be too large for every peer.

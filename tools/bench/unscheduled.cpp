@@ -1,0 +1,88 @@
+// The public plans that take no schedule, on plan.py's tensors.
+#include "support/text.hpp"
+#include "tools/bench/bound.hpp"
+#include "ziggs/decode.hpp"
+#include "ziggs/dynamic.hpp"
+#include "ziggs/packed_linear.hpp"
+#include "ziggs/topk.hpp"
+
+namespace ziggs {
+namespace {
+
+/// The tensors are q, k, v, the blocks' booleans and the output. The problem is followed by the block and causality.
+BoundPlan bind_dynamic(const PlanRequest& request) {
+  const std::span<const Tensor> given = request.tensors;
+  return bind_plan(DynamicAttentionPlan({request.problem(), static_cast<int>(request.numbers[4])}, request.device),
+                   DynamicMask{MaskForm::blocks, given[3].data, given[3].shape, request.numbers[5] != 0},
+                   AttentionArguments{given[0], given[1], given[2], given[4]});
+}
+
+/// The tensors are x, the arranged bytes of bf16 weights, and the output. The number is the weights' group.
+BoundPlan bind_packed(const PlanRequest& request) {
+  const PackedLinearArguments arguments{request.tensors[0], {}, request.tensors[2]};
+  const WeightLayout layout{arguments.out.shape[3], arguments.x.shape[3], static_cast<int>(request.numbers[0])};
+  const PackedLinearPlan plan({layout}, {.device = request.device, .tuning = {}});
+  const std::span weights(request.array<const std::byte>(1), request.tensors[1].elements());
+  return {plan.workspace_bytes(arguments),
+          [=](Workspace workspace, Stream stream) { plan.run(weights, arguments, workspace, stream); }};
+}
+
+/// The tensors are the scores, the values and the int64 indices. The number says whether to sort.
+BoundPlan bind_topk(const PlanRequest& request) {
+  const Tensor& scores = request.tensors[0];
+  const auto dtype = static_cast<ScoreType>(scores.dtype);
+  return bind_plan(TopkPlan(dtype, request.device),
+                   TopkArguments{.scores = {scores.data, dtype, scores.shape, scores.strides},
+                                 .k = request.tensors[1].shape[3],
+                                 .sorted = request.numbers[0] != 0,
+                                 .values = request.tensors[1].data,
+                                 .indices = request.array<int64_t>(2)});
+}
+
+/// The tensors are q, k and the kept blocks. The numbers are the block and k. No block is forced.
+BoundPlan bind_selection(const PlanRequest& request) {
+  return bind_plan(
+      SelectionPlan(request.tensors[0].dtype, request.device),
+      SelectionArguments{request.tensors[0], request.tensors[1], request.array<bool>(2)},
+      SelectionOptions{.block = request.numbers[0], .top_k = request.numbers[1], .sink_blocks = 0, .local_blocks = 0});
+}
+
+/// A new token's step. The tensors are q, the cache's keys and values, the page table, the lengths, the summaries, the
+/// selection and the output, as Python takes them. The number is k.
+BoundPlan bind_decode(const PlanRequest& request) {
+  const std::span<const Tensor> given = request.tensors;
+  const auto by_heads = [](Tensor tensor) {
+    std::swap(tensor.shape[1], tensor.shape[2]);
+    std::swap(tensor.strides[1], tensor.strides[2]);
+    return tensor;
+  };
+  const auto paged = [](const Tensor& pages) { return PagedTensor{pages.data, false, pages.shape, pages.strides}; };
+  const Tensor q = by_heads(given[0]);
+  const Requests requests{given[3].shape[2], request.array<int32_t>(3), given[3].shape[3], request.array<int32_t>(4)};
+  auto* selection = request.array<int32_t>(6);
+  const PageSelectionPlan pages(q.dtype, request.device);
+  const PageSummaryArguments summary{paged(given[1]), requests, given[5], 1};
+  return in_sequence({{0, [=](Workspace, Stream stream) { pages.summarise(summary, stream); }},
+                      bind_plan(pages, PageSelectionArguments{.q = q,
+                                                              .summaries = given[5],
+                                                              .page = given[1].shape[2],
+                                                              .requests = requests,
+                                                              .top_k = request.numbers[0],
+                                                              .selection = selection}),
+                      bind_plan(DecodePlan({q.dtype, false, static_cast<int>(q.shape[3])}, request.device),
+                                DecodeArguments{q, paged(given[1]), paged(given[2]), requests, by_heads(given[7]),
+                                                selection, given[6].shape[3]})});
+}
+
+}  // namespace
+
+BoundPlan bind_unscheduled(const PlanRequest& request) {
+  if (request.operation == "dynamic") return bind_dynamic(request);
+  if (request.operation == "packed") return bind_packed(request);
+  if (request.operation == "topk") return bind_topk(request);
+  if (request.operation == "selection") return bind_selection(request);
+  if (request.operation == "decode") return bind_decode(request);
+  refuse("'", request.operation, "' needs a schedule.");
+}
+
+}  // namespace ziggs
