@@ -29,6 +29,8 @@ struct DynamicProblem {
   int block = 64;  ///< A multiple of 16. For documents it only bounds the size of a tile.
   /// A kernel for each pass, such as a tuned one: attention has one pass, and backward two. Empty for the defaults.
   std::vector<KernelConfig> kernels{};
+  /// Promises that no mask has more heads than the keys. A tile can then take a small block of several query heads.
+  bool shared_mask = false;
 };
 
 /// Reads a mask in host memory. Throws InputError, with its place, for an index that is out of range.

@@ -1,7 +1,7 @@
 // What planning on the GPU reads and writes. The host and the device both include this file.
 //
 // A task gives each of its consumers one job, of neighbouring rows, and a load has one column. Neither a row nor a
-// column crosses a cell of the mask.
+// column crosses a cell of the mask. A job that is taller than a row stacks that row of several heads.
 #pragma once
 
 #include "kernels/parameters.h"
@@ -54,7 +54,7 @@ struct PageBudget {
   constexpr int list_bytes() const { return 4 + (shape.key_pieces() + 1) / 2 * 4; }
   constexpr int load_bytes(int users) const { return 4 + list_bytes() + 8 * users; }
   constexpr int held_loads(int jobs) const { return (jobs + shape.jobs_per_slot() - 1) / shape.jobs_per_slot(); }
-  constexpr int hold_bytes(int jobs) const { return 4 * held_loads(jobs) + 12 * jobs; }
+  constexpr int hold_bytes(int jobs) const { return 4 * held_loads(jobs) + (8 + 4 * shape.strips()) * jobs; }
   constexpr int store_bytes(int jobs) const { return 8 * (1 + shape.strips()) * jobs; }
   /// Less the header, padding to 8 bytes, and the turns.
   constexpr int room() const { return shape.page_bytes() - loads_offset(shape) - 4 - 8 * shape.consumers; }
@@ -85,8 +85,10 @@ struct PlanParameters {
   u32 pooled_heads;
   u32 slices;
   u32 rows;
-  u32 jobs;   // The most in a task.
-  u32 tasks;  // Of a sheet.
+  u32 row_strips;  // A power of 2.
+  u32 row_jobs;    // Over the pooled heads.
+  u32 jobs;        // The most in a task.
+  u32 tasks;       // Of a sheet.
   u32 task_pages;
 
   constexpr u32 reach_items() const { return mask.offsets != nullptr ? mask.items : 1; }

@@ -10,6 +10,7 @@ constexpr bool holds_keys = shape.step == StepKind::key_gradients;
 
 __forceinline__ int held_tokens(const MaskSource& mask) { return holds_keys ? mask.keys : mask.queries; }
 __forceinline__ int streamed_tokens(const MaskSource& mask) { return holds_keys ? mask.queries : mask.keys; }
+__forceinline__ u32 first_token(const PlanParameters& plan, u32 row) { return row * plan.row_strips * 16; }
 /// The streamed token that has a held token's position.
 __forceinline__ int level_with(const MaskSource& mask, int token) {
   return holds_keys ? token - mask.query_offset : token + mask.query_offset;
@@ -35,8 +36,10 @@ __forceinline__ Range range_of(const MaskSource& mask, u32 item, int token) {
 /// Names the token masks of a row.
 class RowMasks {
  public:
-  __forceinline__ RowMasks(const MaskSource& mask, u32 row, const RowReach& reach)
-      : first_(reach.first), last_(reach.end - 1), diagonal_(max(level_with(mask, row * shape.rows), 0) / shape.keys) {}
+  __forceinline__ RowMasks(const PlanParameters& plan, u32 row, const RowReach& reach)
+      : first_(reach.first),
+        last_(reach.end - 1),
+        diagonal_(max(level_with(plan.mask, first_token(plan, row)), 0) / shape.keys) {}
 
   __forceinline__ int of_column(int column) const {
     if (column == first_ || column == last_) return near + (column == first_ ? 0 : 1);
@@ -73,7 +76,8 @@ __forceinline__ void write_reach(const PlanParameters& plan, u32 item, u32 row) 
   Range all{0, most};
 #pragma unroll
   for (int half = 0; half < 2 * shape.strips(); ++half) {
-    const Range range = ranges[half] = range_of(mask, item, row * shape.rows + 8 * half + fragment_row(lane, 0));
+    const u32 token = first_token(plan, row) + 8 * (half & (2 * plan.row_strips - 1)) + fragment_row(lane, 0);
+    const Range range = ranges[half] = range_of(mask, item, token);
     if (range.end > 0) any = {min(any.begin, range.begin), max(any.end, range.end)};
     all = {max(all.begin, range.begin), min(all.end, range.end)};
   }
@@ -93,7 +97,7 @@ __forceinline__ void write_reach(const PlanParameters& plan, u32 item, u32 row) 
   const u64 index = u64{item} * plan.rows + row;
   if (lane == 0) plan.reaches[index] = reach;
 
-  const RowMasks masks(mask, row, reach);
+  const RowMasks masks(plan, row, reach);
   u32* words = plan.token_masks + index * row_masks(shape) * token_mask_words(shape) + lane;
   for (int each = 0; each < row_masks(shape); ++each) {
     const int column = masks.column_of(each);

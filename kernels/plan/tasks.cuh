@@ -28,19 +28,19 @@ class TaskWriter {
         item_(item),
         pool_(pool),
         first_job_(task * plan.jobs),
-        jobs_(min(plan.jobs, plan.rows * plan.pooled_heads - first_job_)),
+        jobs_(min(plan.jobs, plan.rows * plan.row_jobs - first_job_)),
         first_reach_(item % plan.reach_items() * plan.rows),
         pages_(pages) {}
 
   /// Returns the number of pages.
   __forceinline__ u32 write() {
     const MaskSource& mask = plan_.mask;
-    const u32 row = min((first_job_ + lane_) / plan_.pooled_heads, plan_.rows - 1);
+    const u32 row = min((first_job_ + lane_) / plan_.row_jobs, plan_.rows - 1);
     const RowReach reach = lane_ < jobs_ ? plan_.reaches[first_reach_ + row] : RowReach{};
     if (threadIdx.x < shape.consumers) {
       scratch_.reaches[lane_] = reach;
       scratch_.rows[lane_] = row;
-      scratch_.cells[lane_] = u64{row * shape.rows / mask.block} * (holds_keys ? 1 : mask.cell_columns());
+      scratch_.cells[lane_] = u64{first_token(plan_, row) / mask.block} * (holds_keys ? 1 : mask.cell_columns());
     }
     __syncthreads();
     const u32 first = __reduce_min_sync(ptx::all_lanes, reach.end > 0 ? reach.first : ~0U);
@@ -69,6 +69,9 @@ class TaskWriter {
   };
 
   __forceinline__ u32 before_lane(u32 lanes) const { return __popc(lanes & ((1U << lane_) - 1)); }
+
+  __forceinline__ u32 head_of(u32 strip) const { return strip >> (__ffs(plan_.row_strips) - 1); }
+  __forceinline__ u32 stacked_heads() const { return head_of(shape.strips()); }
 
   template <class Value>
   __forceinline__ void put(u32 offset, Value value) const {
@@ -142,7 +145,7 @@ class TaskWriter {
     const bool opens = number == 0;
     const u32 holds = opens ? budget.held_loads(jobs_) : 0;
     const u32 held_places = loads_offset(shape) + (holds + loads) * sizeof(LoadRecord);
-    const u32 lists = held_places + (opens ? jobs_ * sizeof(Place) : 0);
+    const u32 lists = held_places + (opens ? jobs_ * stacked_heads() * sizeof(Place) : 0);
     const u32 destinations = (lists + loads * budget.list_bytes() + 7) / 8 * 8;
     if (lane_ == 0) put<u16>(0, holds + loads);
     if (opens) write_holds(held_places);
@@ -158,18 +161,20 @@ class TaskWriter {
 
   /// Of the job that has the lane's number.
   __forceinline__ Place own_place(u32 strip) const {
-    return Place::at((first_job_ + lane_) % plan_.pooled_heads, scratch_.rows[lane_] * shape.strips() + strip);
+    return Place::at((first_job_ + lane_) % plan_.row_jobs * stacked_heads() + head_of(strip),
+                     scratch_.rows[lane_] * plan_.row_strips + (strip & (plan_.row_strips - 1)));
   }
 
   __forceinline__ void write_holds(u32 places) const {
     constexpr u32 each = shape.jobs_per_slot();
     if (lane_ >= jobs_) return;
-    const u32 list = places + lane_ * sizeof(Place);
-    put(list, own_place(0));
+    const u32 list = places + lane_ * stacked_heads() * sizeof(Place);
+    for (u32 head = 0; head < stacked_heads(); ++head)
+      put(list + head * sizeof(Place), own_place(head * plan_.row_strips));
     if (lane_ % each != 0) return;
     const u32 jobs = min(each, jobs_ - lane_);
     put(loads_offset(shape) + lane_ / each * sizeof(LoadRecord),
-        LoadRecord::of(list, jobs, true, false, jobs * shape.warps));
+        LoadRecord::of(list, jobs * stacked_heads(), true, false, jobs * shape.warps));
   }
 
   __forceinline__ void write_load(u32 load, u32 list, Place place, u32 users) const {
@@ -213,7 +218,7 @@ class TaskWriter {
     const RowReach& reach = scratch_.reaches[job];
     if (column >= reach.first_full && column < reach.end_full) return Entry::of(EntryKind::step, load, ~0U);
     const u32 row = scratch_.rows[job];
-    const u32 mask = (first_reach_ + row) * row_masks(shape) + RowMasks(plan_.mask, row, reach).of_column(column);
+    const u32 mask = (first_reach_ + row) * row_masks(shape) + RowMasks(plan_, row, reach).of_column(column);
     return Entry::of(EntryKind::step, load, ~0U, true, 1 + mask);
   }
 

@@ -19,6 +19,10 @@ Operands checked_operands(const DynamicProblem& sizes, const DynamicMask& mask, 
     refuse("the mask has a batch of ", batch, " and ", heads, " heads, but the tensors have a batch of ", problem.batch,
            " and ", problem.heads, " heads on ", problem.kv_heads, ".");
   }
+  if (sizes.shared_mask && heads > problem.kv_heads) {
+    refuse("the mask has ", heads, " heads, but a plan with shared_mask takes at most one for each of the ",
+           problem.kv_heads, " key/value heads.");
+  }
   return operands;
 }
 
@@ -52,7 +56,7 @@ DynamicPlan<Arguments>::DynamicPlan(const DynamicProblem& problem, std::optional
   parallel_for(passes.size(), [&](size_t pass) {
     const Goal goal = make_goal(passes[pass], problem.problem, {.queries = 1, .keys = 1}, gpu.target);
     const auto kernel = problem.kernels.empty() ? std::nullopt : std::optional(problem.kernels[pass]);
-    passes_[pass] = std::make_shared<const DynamicPass>(gpu, goal, problem.block, kernel);
+    passes_[pass] = std::make_shared<const DynamicPass>(gpu, goal, problem.block, problem.shared_mask, kernel);
   });
 }
 

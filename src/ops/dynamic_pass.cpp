@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "schedule/pools.hpp"
 #include "support/math.hpp"
@@ -31,15 +32,29 @@ int task_warps(int64_t tasks, const Target& target) {
   return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(share, 1, most_task_warps)));
 }
 
-bool can_plan(const Goal& goal, const KernelConfig& kernel, int block) {
-  if (why_illegal(goal.operation, kernel, goal.problem, goal.target)) return false;
-  const KernelShape shape = kernel_shape(goal.operation, kernel, goal.problem);
-  return block % kernel.rows == 0 && block % kernel.keys == 0 && shape.mask_words() == 1 &&
-         PageBudget{shape}.suffices();
+/// Its rows and columns cross no block.
+Recipe recipe_for(const KernelConfig& kernel, int block) {
+  return {.kernel = kernel, .unit = std::gcd(block, largest_unit)};
 }
 
-KernelConfig checked(const Goal& goal, const KernelConfig& kernel, int block) {
-  if (can_plan(goal, kernel, block)) return kernel;
+int stacked_heads(const KernelConfig& kernel, int block) {
+  return kernel.rows / recipe_for(kernel, block).row_tokens();
+}
+
+/// Heads that share their mask share every load.
+int pooled_heads(const Problem& problem, bool shared) {
+  return shared && problem.head_group() <= max_pooled_heads ? problem.head_group() : 1;
+}
+
+bool can_plan(const Goal& goal, const KernelConfig& kernel, int block, bool shared) {
+  if (why_illegal(goal.operation, kernel, goal.problem, goal.target)) return false;
+  const KernelShape shape = kernel_shape(goal.operation, kernel, goal.problem);
+  return pooled_heads(goal.problem, shared) % stacked_heads(kernel, block) == 0 && block % kernel.keys == 0 &&
+         shape.mask_words() == 1 && PageBudget{shape}.suffices();
+}
+
+KernelConfig checked(const Goal& goal, const KernelConfig& kernel, int block, bool shared) {
+  if (can_plan(goal, kernel, block, shared)) return kernel;
   refuse("the kernel '", describe(kernel), "' cannot run this problem on the ", goal.target.name, " with a block of ",
          block, ".");
 }
@@ -68,10 +83,10 @@ MaskSource source_of(const DynamicMask& mask, int block, const Operands& operand
 
 }  // namespace
 
-std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block) {
-  std::vector<KernelConfig> kernels =
-      default_configs(goal.operation, goal.problem, goal.target,
-                      [&](const KernelConfig& kernel) { return can_plan(goal, kernel, block); });
+std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block, bool shared) {
+  std::vector<KernelConfig> kernels = default_configs(
+      goal.operation, goal.problem, goal.target,
+      [&](const KernelConfig& kernel) { return can_plan(goal, kernel, block, shared); }, std::gcd(block, largest_unit));
   std::ranges::stable_sort(kernels, std::greater(), [](const KernelConfig& kernel) {
     return std::pair(kernel.width, kernel.rows * kernel.keys);
   });
@@ -88,13 +103,14 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
   plan.batch = problem.batch;
   plan.query_heads = problem.heads * problem.streamed_heads;
   plan.group = plan.query_heads / problem.kv_heads;
-  // Heads that share their mask share every load.
-  const bool pools = source.heads < plan.query_heads && problem.head_group() <= max_pooled_heads;
-  plan.pooled_heads = pools ? problem.head_group() : 1;
+  plan.pooled_heads = pooled_heads(problem, source.heads < plan.query_heads);
   plan.pools = problem.heads / plan.pooled_heads;
   plan.slices = value_slices(goal.operation, kernel, problem);
-  plan.rows = ceil_div<u32>(holds_keys ? source.keys : source.queries, shape.rows);
-  const int64_t sheet_jobs = int64_t{plan.rows} * plan.pooled_heads;
+  const int row_tokens = recipe_for(kernel, block).row_tokens();
+  plan.rows = ceil_div<u32>(holds_keys ? source.keys : source.queries, row_tokens);
+  plan.row_strips = row_tokens / piece_tokens;
+  plan.row_jobs = plan.pooled_heads / stacked_heads(kernel, block);
+  const int64_t sheet_jobs = int64_t{plan.rows} * plan.row_jobs;
   const int64_t repeats = int64_t{plan.batch} * plan.pools * plan.slices;
   plan.jobs = jobs_per_task(sheet_jobs, repeats, shape.consumers, goal.target);
   plan.tasks = ceil_div<int64_t>(sheet_jobs, plan.jobs);
@@ -117,17 +133,18 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
   return plan;
 }
 
-DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block, std::optional<KernelConfig> kernel)
+DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block, bool shared,
+                         std::optional<KernelConfig> kernel)
     : device_(device),
       goal_(goal),
       block_(block),
-      kernel_(kernel ? checked(goal, *kernel, block) : dynamic_kernels(goal, block).front()),
+      kernel_(kernel ? checked(goal, *kernel, block, shared) : dynamic_kernels(goal, block, shared).front()),
       variant_{"plan.cu", device.target.arch, goal.target.is_hopper(), goal.problem.dtype,
                kernel_shape(goal.operation, kernel_, goal.problem)},
       read_mask_(device, variant_, "read_mask"),
       write_tasks_(device, variant_, "write_tasks"),
       poison_rows_(device, variant_, "poison_rows"),
-      program_(device, goal, {.kernel = kernel_, .unit = largest_unit}, variant_.shape) {}
+      program_(device, goal, recipe_for(kernel_, block), variant_.shape) {}
 
 size_t DynamicPass::workspace_bytes(const DynamicMask& mask, const Operands& operands) const {
   WorkspaceCarver carver(nullptr);

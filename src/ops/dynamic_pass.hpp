@@ -7,8 +7,9 @@
 
 namespace ziggs {
 
-/// The default kernels whose tiles lie within a block. The first has the largest, and is taken if none was tuned.
-std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block);
+/// The default kernels whose tiles lie within a block, or, if the mask is `shared` as in `DynamicProblem`, within one
+/// block of several heads. The first has the largest, and is taken if none was tuned.
+std::vector<KernelConfig> dynamic_kernels(const Goal& goal, int block, bool shared = false);
 
 /// Sizes the tasks of a pass, and takes their memory from the workspace.
 PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, const DynamicMask& mask, int block,
@@ -17,7 +18,7 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
 /// One pass of attention on a device, with the kernels that plan its tasks.
 class DynamicPass {
  public:
-  DynamicPass(const Device& device, const Goal& goal, int block, std::optional<KernelConfig> kernel = {});
+  DynamicPass(const Device& device, const Goal& goal, int block, bool shared, std::optional<KernelConfig> kernel = {});
 
   // The mask and the operands must have been checked.
   [[nodiscard]] size_t workspace_bytes(const DynamicMask& mask, const Operands& operands) const;

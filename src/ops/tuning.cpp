@@ -22,8 +22,8 @@ StoredChoice kernel_to_store(const Goal& goal, int block, const KernelConfig& ke
   return {entry_tag, key_of(goal, block), choice_fields({describe(kernel)}, {})};
 }
 
-KernelConfig tuned_kernel(const std::filesystem::path& path, const Goal& goal, int block) {
-  const std::vector<KernelConfig> kernels = dynamic_kernels(goal, block);
+KernelConfig tuned_kernel(const std::filesystem::path& path, const Goal& goal, int block, bool shared) {
+  const std::vector<KernelConfig> kernels = dynamic_kernels(goal, block, shared);
   KernelConfig chosen = kernels.front();
   read_choices(path, entry_tag, key_of(goal, block), [&](ByteReader& reader) {
     const auto named =
@@ -40,7 +40,7 @@ DynamicProblem with_tuning(DynamicProblem problem, Operation operation, const st
   problem.kernels.clear();
   for (const Operation pass : passes_of(operation)) {
     const Goal goal = make_goal(pass, problem.problem, {.queries = 1, .keys = 1}, open_device(device).target);
-    problem.kernels.push_back(tuned_kernel(tuning, goal, problem.block));
+    problem.kernels.push_back(tuned_kernel(tuning, goal, problem.block, problem.shared_mask));
   }
   return problem;
 }

@@ -12,8 +12,8 @@ namespace ziggs {
 static bool operator<(const DynamicProblem& left, const DynamicProblem& right) {
   const auto key = [](const DynamicProblem& of) {
     const auto& [batch, heads, kv_heads, head_dim, value_dim, dtype, with, streamed_heads] = of.problem;
-    return std::tuple(of.block, batch, heads, kv_heads, head_dim, value_dim, dtype, with.padding, with.soft_cap,
-                      with.alibi, with.sinks, with.dropout);
+    return std::tuple(of.block, of.shared_mask, batch, heads, kv_heads, head_dim, value_dim, dtype, with.padding,
+                      with.soft_cap, with.alibi, with.sinks, with.dropout);
   };
   return key(left) < key(right);
 }
@@ -55,8 +55,9 @@ void run_dynamic(const Call& call, View mask, int64_t code, const Problem& probl
                  bool aligned) {
   const DynamicMask dynamic = mask_of(call, mask, code);
   if (dynamic.causal && !aligned) refuse("q and k differ in length, so a causal mask needs query_offset.");
-  run_plan(kept_tuned_plan<plan_dynamic<Arguments>>(DynamicProblem{problem, block_of(code)}, call.device()), call,
-           dynamic, arguments);
+  const DynamicProblem sizes{
+      .problem = problem, .block = block_of(code), .shared_mask = dynamic.shape[1] <= problem.kv_heads};
+  run_plan(kept_tuned_plan<plan_dynamic<Arguments>>(sizes, call.device()), call, dynamic, arguments);
 }
 
 template void run_dynamic(const Call&, View, int64_t, const Problem&, const AttentionArguments&, bool);

@@ -188,7 +188,7 @@ int least_unit(Operation operation, const KernelConfig& config) {
 }
 
 std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target,
-                                          const std::function<bool(const KernelConfig&)>& usable) {
+                                          const std::function<bool(const KernelConfig&)>& usable, int most_keys) {
   const auto largest_legal = [&](KernelConfig config) -> std::optional<KernelConfig> {
     for (int warps = config.consumers * config.warps; warps > 0; warps -= 4) {
       config.consumers = warps / config.warps;
@@ -206,6 +206,7 @@ std::vector<KernelConfig> default_configs(Operation operation, const Problem& pr
                             !kernel_shape(operation, shape, problem).skips_pieces();
       if (too_wide && !is_attention(operation) && operation != Operation::sddmm) continue;
       shape.width = width;
+      shape.keys = std::min(shape.keys, most_keys);
       const auto config = largest_legal(shape);
       if (config && !std::ranges::contains(configs, *config)) configs.push_back(*config);
     }

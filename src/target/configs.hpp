@@ -30,9 +30,11 @@ std::optional<std::string> why_illegal(Operation operation, const KernelConfig& 
 int least_unit(Operation operation, const KernelConfig& config);
 
 /// The legal configurations that the compiler and the tuner choose among, each with as many slots as fit.
-/// They all pass `usable`, if it is given. Throws InputError if the shared-memory budget fits none.
+/// They all pass `usable`, if it is given, and tiles are cut to `most_keys`. Throws InputError if the shared-memory
+/// budget fits none.
 std::vector<KernelConfig> default_configs(Operation operation, const Problem& problem, const Target& target,
-                                          const std::function<bool(const KernelConfig&)>& usable = {});
+                                          const std::function<bool(const KernelConfig&)>& usable = {},
+                                          int most_keys = largest_unit);
 
 std::string name_of(Engine engine);
 

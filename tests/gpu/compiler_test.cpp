@@ -91,6 +91,21 @@ TEST_CASE("the planner compiles for each pass, with no spill") {
   }
 }
 
+TEST_CASE("heads that share a dynamic mask of small blocks share a tile, with no spill") {
+  for (const int dim : {64, 128, 256}) {
+    CAPTURE(dim);
+    const auto goal = [&](int heads) {
+      return Goal{Operation::attention, {1, heads, 2, dim, dim}, find_target("h100")};
+    };
+    CHECK(dynamic_kernels(goal(8), 32, false)[0].rows == 32);
+    CHECK(dynamic_kernels(goal(6), 32, true)[0].rows == 32);
+    const KernelConfig kernel = dynamic_kernels(goal(8), 32, true)[0];
+    CHECK(kernel.engine == Engine::tile);
+    const KernelShape shape = kernel_shape(Operation::attention, kernel, goal(8).problem);
+    CHECK_FALSE(compile_kernels(program_variant(goal(8), shape, 90)).degraded());
+  }
+}
+
 TEST_CASE("every problem has a kernel for dynamic masks") {
   for (const Operation operation : {Operation::attention, Operation::backward_queries, Operation::backward_keys}) {
     for (int dim = 8; dim <= 256; dim += 8) {

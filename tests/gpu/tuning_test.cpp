@@ -25,6 +25,11 @@ TEST_CASE("a dynamic mask's tuned kernel serves any batch, but only its own pass
   CHECK(is_default(goal(Operation::backward_queries, 1, "h100"), 64));
   CHECK(is_default(goal(Operation::attention, 1, "h200"), 64));
 
+  const Goal grouped = make_goal(Operation::attention, {.kv_heads = 4}, {.queries = 1, .keys = 1}, find_target("h100"));
+  store_choice(path, kernel_to_store(grouped, 32, dynamic_kernels(grouped, 32, true)[1]));
+  CHECK(tuned_kernel(path, grouped, 32, true).rows == 64);
+  CHECK(is_default(grouped, 32));
+
   store_choice(path, kernel_to_store(tuned, 64, {.consumers = 99}));
   CHECK(is_default(tuned, 64));
 }

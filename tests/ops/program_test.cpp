@@ -141,15 +141,16 @@ void check_random_dynamic_mask(Target target, Dice dice) {
 
   const DeviceBuffer memory = DeviceBuffer::holding(open_device(), entries);
   mask.data = memory.data();
+  const bool shared = mask.shape[1] <= problem.kv_heads;
   const auto runner = [&](const auto& workload, const Program& program, const Operands& operands) {
-    const DynamicPass pass(open_device(), workload->goal, block, program.recipe.kernel);
+    const DynamicPass pass(open_device(), workload->goal, block, shared, program.recipe.kernel);
     on_device(
         operands, [&](const Operands& twins) { return pass.workspace_bytes(mask, twins); },
         [&](const Operands& twins, Workspace workspace) { pass.run(mask, twins, workspace, nullptr); });
   };
   CAPTURE(block, mask.form, mask.causal, mask.shape, offset);
   check_gradients(runner, target, tokens, problem, offset, dice, [&](const Workload& workload) {
-    const std::vector<KernelConfig> kernels = dynamic_kernels(workload.goal, block);
+    const std::vector<KernelConfig> kernels = dynamic_kernels(workload.goal, block, shared);
     return Program{.recipe = {.kernel = kernels[dice.kernel() % kernels.size()]}};
   });
 }

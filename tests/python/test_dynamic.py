@@ -35,7 +35,10 @@ def check(dynamic, mask, tensors, **options):
     ("block", "planes", "dim", "dtype", "offset"),
     [
         (16, (2, 4), 64, torch.bfloat16, None),
+        (16, (2, 2), 64, torch.float16, -20),
         (32, (1, 2), 128, torch.bfloat16, 37),
+        (32, (2, 1), 32, torch.bfloat16, None),
+        (32, (1, 4), 128, torch.bfloat16, 0),
         (64, (2, 1), 64, torch.float16, -50),
         (128, (1, 4), 128, torch.bfloat16, 60),
         (48, (1, 1), 24, torch.float32, 0),

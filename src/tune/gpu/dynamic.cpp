@@ -14,16 +14,17 @@ Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progres
   const auto workload =
       std::make_shared<const Workload>(pass, sample.pattern().mask, 1, sample.pattern().problem, device.target);
   const Goal& goal = workload->goal;
-  const std::vector<KernelConfig> kernels = dynamic_kernels(goal, sample.block());
   progress("making random inputs");
   const auto make_trial = set_up_bench(device, workload);
   const DeviceBuffer bytes = DeviceBuffer::holding(device, sample.bytes());
   const DynamicMask mask = sample.at(bytes.data());
+  const bool shared = mask.shape[1] <= goal.problem.kv_heads;
+  const std::vector<KernelConfig> kernels = dynamic_kernels(goal, sample.block(), shared);
 
   std::vector<Candidate> candidates;
   for (const KernelConfig& kernel : kernels) {
     const auto prepare = [&, kernel] {
-      const auto plan = std::make_shared<const DynamicPass>(device, goal, sample.block(), kernel);
+      const auto plan = std::make_shared<const DynamicPass>(device, goal, sample.block(), shared, kernel);
       const auto run = [&, plan](Operands operands, Workspace workspace) {
         operands.options.query_offset = sample.query_offset();
         plan->run(mask, operands, workspace, nullptr);
