@@ -31,7 +31,7 @@ inline BoundPlan in_sequence(const std::vector<BoundPlan>& steps) {
 }
 
 /// What plan.py hands over.
-struct PlanRequest {
+struct BindRequest {
   std::string_view operation;
   std::span<const int64_t> numbers;
   std::span<const Tensor> tensors;  ///< The inputs and then the outputs. Those of other types have any dtype.
@@ -49,6 +49,6 @@ struct PlanRequest {
 };
 
 /// For the operations that take no schedule.
-BoundPlan bind_unscheduled(const PlanRequest& request);
+BoundPlan bind_unscheduled(const BindRequest& request);
 
 }  // namespace ziggs

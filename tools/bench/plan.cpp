@@ -18,7 +18,7 @@ Target as_sm_80(Target target) {
 }
 
 /// A program that is compiled here, whatever the schedule stores. The public plans offer no such choice.
-BoundPlan bind_fresh(const PlanRequest& request, const Schedule& schedule, Operation operation,
+BoundPlan bind_fresh(const BindRequest& request, const Schedule& schedule, Operation operation,
                      const Operands& operands, bool on_sm_80) {
   const Device& device = open_device(request.device);
   const Workload workload(operation, schedule.mask, schedule.cell_tokens, request.problem(),
@@ -29,7 +29,7 @@ BoundPlan bind_fresh(const PlanRequest& request, const Schedule& schedule, Opera
           [=](Workspace workspace, Stream stream) { gpu->run(operands, workspace, stream); }};
 }
 
-BoundPlan bind_scheduled(const PlanRequest& request, const Schedule& schedule, std::string_view program) {
+BoundPlan bind_scheduled(const BindRequest& request, const Schedule& schedule, std::string_view program) {
   const PlanOptions options{.strict = true, .device = request.device, .table = {}};
   const auto stored = [&]<class Arguments>(const Arguments& arguments) {
     return bind_plan(Plan<Arguments>(schedule, request.problem(), options), arguments);
@@ -65,7 +65,7 @@ const char* ziggs_plan(const char* path, const char* operation, const char* prog
                        size_t number_count, const Tensor* tensors, size_t tensor_count, int device, void** plan,
                        size_t* workspace_bytes) {
   return error_of([&] {
-    const PlanRequest request{operation, {numbers, number_count}, {tensors, tensor_count}, device};
+    const BindRequest request{operation, {numbers, number_count}, {tensors, tensor_count}, device};
     const BoundPlan bound =
         *path == '\0' ? bind_unscheduled(request) : bind_scheduled(request, load_schedule(path), program);
     *workspace_bytes = bound.workspace_bytes;

@@ -10,7 +10,7 @@ namespace ziggs {
 namespace {
 
 /// The tensors are q, k, v, the blocks' booleans and the output. The problem is followed by the block and causality.
-BoundPlan bind_dynamic(const PlanRequest& request) {
+BoundPlan bind_dynamic(const BindRequest& request) {
   const std::span<const Tensor> given = request.tensors;
   const DynamicProblem problem{.problem = request.problem(),
                                .block = static_cast<int>(request.numbers[4]),
@@ -21,7 +21,7 @@ BoundPlan bind_dynamic(const PlanRequest& request) {
 }
 
 /// The tensors are x, the arranged bytes of bf16 weights, and the output. The number is the weights' group.
-BoundPlan bind_packed(const PlanRequest& request) {
+BoundPlan bind_packed(const BindRequest& request) {
   const PackedLinearArguments arguments{request.tensors[0], {}, request.tensors[2]};
   const WeightLayout layout{arguments.out.shape[3], arguments.x.shape[3], static_cast<int>(request.numbers[0])};
   const PackedLinearPlan plan({layout}, {.device = request.device, .tuning = {}});
@@ -31,7 +31,7 @@ BoundPlan bind_packed(const PlanRequest& request) {
 }
 
 /// The tensors are the scores, the values and the int64 indices. The number says whether to sort.
-BoundPlan bind_topk(const PlanRequest& request) {
+BoundPlan bind_topk(const BindRequest& request) {
   const Tensor& scores = request.tensors[0];
   const auto dtype = static_cast<ScoreType>(scores.dtype);
   return bind_plan(TopkPlan(dtype, request.device),
@@ -43,7 +43,7 @@ BoundPlan bind_topk(const PlanRequest& request) {
 }
 
 /// The tensors are q, k and the kept blocks. The numbers are the block and k. No block is forced.
-BoundPlan bind_selection(const PlanRequest& request) {
+BoundPlan bind_selection(const BindRequest& request) {
   return bind_plan(
       SelectionPlan(request.tensors[0].dtype, request.device),
       SelectionArguments{request.tensors[0], request.tensors[1], request.array<bool>(2)},
@@ -52,7 +52,7 @@ BoundPlan bind_selection(const PlanRequest& request) {
 
 /// A new token's step. The tensors are q, the cache's keys and values, the page table, the lengths, the summaries, the
 /// selection and the output, as Python takes them. The number is k.
-BoundPlan bind_decode(const PlanRequest& request) {
+BoundPlan bind_decode(const BindRequest& request) {
   const std::span<const Tensor> given = request.tensors;
   const auto by_heads = [](Tensor tensor) {
     std::swap(tensor.shape[1], tensor.shape[2]);
@@ -79,7 +79,7 @@ BoundPlan bind_decode(const PlanRequest& request) {
 
 }  // namespace
 
-BoundPlan bind_unscheduled(const PlanRequest& request) {
+BoundPlan bind_unscheduled(const BindRequest& request) {
   if (request.operation == "dynamic") return bind_dynamic(request);
   if (request.operation == "packed") return bind_packed(request);
   if (request.operation == "topk") return bind_topk(request);
