@@ -21,6 +21,9 @@ struct DynamicMask {
   const void* data = nullptr;  ///< Contiguous.
   Axes shape{};
   bool causal = false;  ///< The options' `query_offset` is the key position of the first query.
+
+  /// Whether the query heads of each key/value head have one mask.
+  [[nodiscard]] bool is_shared(const Problem& problem) const { return shape[1] <= problem.kv_heads; }
 };
 
 /// The lengths are each run's own.
@@ -29,7 +32,7 @@ struct DynamicProblem {
   int block = 64;  ///< A multiple of 16. For documents it only bounds the size of a tile.
   /// A kernel for each pass, such as a tuned one: attention has one pass, and backward two. Empty for the defaults.
   std::vector<KernelConfig> kernels{};
-  /// Promises that no mask has more heads than the keys. A tile can then take a small block of several query heads.
+  /// Promises that every mask `is_shared`. A tile can then take a small block of several query heads.
   bool shared_mask = false;
 };
 

@@ -19,7 +19,7 @@ Operands checked_operands(const DynamicProblem& sizes, const DynamicMask& mask, 
     refuse("the mask has a batch of ", batch, " and ", heads, " heads, but the tensors have a batch of ", problem.batch,
            " and ", problem.heads, " heads on ", problem.kv_heads, ".");
   }
-  if (sizes.shared_mask && heads > problem.kv_heads) {
+  if (sizes.shared_mask && !mask.is_shared(problem)) {
     refuse("the mask has ", heads, " heads, but a plan with shared_mask takes at most one for each of the ",
            problem.kv_heads, " key/value heads.");
   }

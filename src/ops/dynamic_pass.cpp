@@ -103,7 +103,7 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
   plan.batch = problem.batch;
   plan.query_heads = problem.heads * problem.streamed_heads;
   plan.group = plan.query_heads / problem.kv_heads;
-  plan.pooled_heads = pooled_heads(problem, source.heads < plan.query_heads);
+  plan.pooled_heads = pooled_heads(problem, mask.is_shared(problem));
   plan.pools = problem.heads / plan.pooled_heads;
   plan.slices = value_slices(goal.operation, kernel, problem);
   const int row_tokens = recipe_for(kernel, block).row_tokens();

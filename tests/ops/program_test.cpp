@@ -141,7 +141,7 @@ void check_random_dynamic_mask(Target target, Dice dice) {
 
   const DeviceBuffer memory = DeviceBuffer::holding(open_device(), entries);
   mask.data = memory.data();
-  const bool shared = mask.shape[1] <= problem.kv_heads;
+  const bool shared = mask.is_shared(problem);
   const auto runner = [&](const auto& workload, const Program& program, const Operands& operands) {
     const DynamicPass pass(open_device(), workload->goal, block, shared, program.recipe.kernel);
     on_device(

@@ -12,11 +12,11 @@ namespace {
 /// The tensors are q, k, v, the blocks' booleans and the output. The problem is followed by the block and causality.
 BoundPlan bind_dynamic(const BindRequest& request) {
   const std::span<const Tensor> given = request.tensors;
+  const DynamicMask mask{MaskForm::blocks, given[3].data, given[3].shape, request.numbers[5] != 0};
   const DynamicProblem problem{.problem = request.problem(),
                                .block = static_cast<int>(request.numbers[4]),
-                               .shared_mask = given[3].shape[1] <= given[1].shape[1]};
-  return bind_plan(DynamicAttentionPlan(problem, request.device),
-                   DynamicMask{MaskForm::blocks, given[3].data, given[3].shape, request.numbers[5] != 0},
+                               .shared_mask = mask.is_shared(request.problem())};
+  return bind_plan(DynamicAttentionPlan(problem, request.device), mask,
                    AttentionArguments{given[0], given[1], given[2], given[4]});
 }
 

@@ -18,7 +18,7 @@ Measurement tune_dynamic(const SampleMask& sample, Operation pass, const Progres
   const auto make_trial = set_up_bench(device, workload);
   const DeviceBuffer bytes = DeviceBuffer::holding(device, sample.bytes());
   const DynamicMask mask = sample.at(bytes.data());
-  const bool shared = mask.shape[1] <= goal.problem.kv_heads;
+  const bool shared = mask.is_shared(goal.problem);
   const std::vector<KernelConfig> kernels = dynamic_kernels(goal, sample.block(), shared);
 
   std::vector<Candidate> candidates;
