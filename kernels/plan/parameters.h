@@ -41,11 +41,6 @@ struct RowReach {
   Range kept;  // Streamed tokens outside it may hold NaN.
 };
 
-/// A row has a token mask for each column near the diagonal, for its first and last columns, and for all those between
-/// on either side.
-constexpr int diagonal_masks(const KernelShape& shape) { return (shape.rows + shape.keys - 1) / shape.keys + 1; }
-constexpr int row_masks(const KernelShape& shape) { return diagonal_masks(shape) + 4; }
-
 /// How the bytes of a page are spent.
 struct PageBudget {
   KernelShape shape;
@@ -93,6 +88,10 @@ struct PlanParameters {
 
   constexpr u32 reach_items() const { return mask.offsets != nullptr ? mask.items : 1; }
   constexpr u32 item_sheets() const { return mask.heads == 1 ? 1 : pools; }
+  /// A row has a token mask for each column near the diagonal, for its first and last columns, and for all those
+  /// between on either side.
+  constexpr u32 diagonal_masks(const KernelShape& shape) const { return (row_strips * 16 - 1) / shape.keys + 2; }
+  constexpr u32 row_masks(const KernelShape& shape) const { return diagonal_masks(shape) + 4; }
 };
 
 /// Fills the rows of a tensor that a faulty list was for. Strides count elements.

@@ -37,23 +37,24 @@ __forceinline__ Range range_of(const MaskSource& mask, u32 item, int token) {
 class RowMasks {
  public:
   __forceinline__ RowMasks(const PlanParameters& plan, u32 row, const RowReach& reach)
-      : first_(reach.first),
+      : near_(plan.diagonal_masks(shape)),
+        first_(reach.first),
         last_(reach.end - 1),
         diagonal_(max(level_with(plan.mask, first_token(plan, row)), 0) / shape.keys) {}
 
   __forceinline__ int of_column(int column) const {
-    if (column == first_ || column == last_) return near + (column == first_ ? 0 : 1);
-    return column < diagonal_ ? near + 2 : column >= diagonal_ + near ? near + 3 : column - diagonal_;
+    if (column == first_ || column == last_) return near_ + (column == first_ ? 0 : 1);
+    return column < diagonal_ ? near_ + 2 : column >= diagonal_ + near_ ? near_ + 3 : column - diagonal_;
   }
   /// One that has the mask, if any does.
   __forceinline__ int column_of(int index) const {
-    return index < near            ? diagonal_ + index
-           : index % 2 == near % 2 ? first_ + (index - near) / 2
-                                   : last_ - (index - near) / 2;
+    return index < near_            ? diagonal_ + index
+           : index % 2 == near_ % 2 ? first_ + (index - near_) / 2
+                                   : last_ - (index - near_) / 2;
   }
 
  private:
-  static constexpr int near = diagonal_masks(shape);
+  int near_;
   int first_;
   int last_;
   int diagonal_;
@@ -98,8 +99,8 @@ __forceinline__ void write_reach(const PlanParameters& plan, u32 item, u32 row) 
   if (lane == 0) plan.reaches[index] = reach;
 
   const RowMasks masks(plan, row, reach);
-  u32* words = plan.token_masks + index * row_masks(shape) * token_mask_words(shape) + lane;
-  for (int each = 0; each < row_masks(shape); ++each) {
+  u32* words = plan.token_masks + index * plan.row_masks(shape) * token_mask_words(shape) + lane;
+  for (u32 each = 0; each < plan.row_masks(shape); ++each) {
     const int column = masks.column_of(each);
     const auto bits = [&](Range range) {
       return columns_before(range.end, column) & ~columns_before(range.begin, column);

@@ -218,7 +218,7 @@ class TaskWriter {
     const RowReach& reach = scratch_.reaches[job];
     if (column >= reach.first_full && column < reach.end_full) return Entry::of(EntryKind::step, load, ~0U);
     const u32 row = scratch_.rows[job];
-    const u32 mask = (first_reach_ + row) * row_masks(shape) + RowMasks(plan_, row, reach).of_column(column);
+    const u32 mask = (first_reach_ + row) * plan_.row_masks(shape) + RowMasks(plan_, row, reach).of_column(column);
     return Entry::of(EntryKind::step, load, ~0U, true, 1 + mask);
   }
 

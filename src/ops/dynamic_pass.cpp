@@ -120,12 +120,12 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
     loads = std::min(loads, uint64_t{plan.jobs} * source.width * (block / shape.keys));
   plan.task_pages = PageBudget{shape}.most_pages(loads, static_cast<int>(plan.jobs));
   const uint64_t reaches = uint64_t{plan.reach_items()} * plan.rows;
-  if (reaches * row_masks(shape) > Entry::max_token_masks || repeats * plan.tasks > INT32_MAX ||
+  if (reaches * plan.row_masks(shape) > Entry::max_token_masks || repeats * plan.tasks > INT32_MAX ||
       problem.streamed_heads > max_streamed_heads) {
     refuse("the problem is too large for a dynamic mask. Split its batch or its heads, or compile a schedule.");
   }
   plan.reaches = workspace.take<RowReach>(reaches);
-  plan.token_masks = workspace.take<u32>(reaches * row_masks(shape) * token_mask_words(shape));
+  plan.token_masks = workspace.take<u32>(reaches * plan.row_masks(shape) * token_mask_words(shape));
   plan.work = workspace.take<Work>(repeats * plan.tasks);
   plan.queue = workspace.take<u32>(1);
   plan.pages = workspace.take<char>(uint64_t{source.items} * plan.item_sheets() * plan.tasks * plan.task_pages *
