@@ -8,7 +8,6 @@ pass needs slows the forward one. Every layer's output and gradients are checked
 """
 
 import argparse
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import torch
-from library import Library
-from plan import Bound
+from plan import Plan
 from timing import in_turns
 from torch.nn.functional import grouped_mm, silu
 
@@ -111,22 +109,21 @@ def train(layer: Callable[[Inputs], torch.Tensor], inputs: Inputs, upstream: tor
     return out.detach(), *torch.autograd.grad(out, (leaves.x, *leaves[2:]), upstream.to(out.dtype))
 
 
-def addresses(*tensors: torch.Tensor) -> object:
-    return (ctypes.c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
+def cpp_layer(build: Path, inputs: Inputs) -> Plan:
+    return Plan(build, None, "experts", (), [*inputs, torch.full_like(inputs.x, torch.nan)])
 
 
-class Layer(Bound):
-    def __init__(self, library: Library, case: Case, inputs: Inputs, upstream: torch.Tensor) -> None:
-        out, *self.gradients = (torch.full_like(like, torch.nan) for like in (inputs.x, inputs.x, *inputs[2:]))
-        self.projections = inputs.x.new_empty(2, case.tokens * case.top_k, case.hidden_dim)
-        data = addresses(*inputs, out, self.projections), addresses(upstream, *self.gradients)
-        super().__init__(library, [*inputs, out], "ziggs_plan_experts", (ctypes.c_int * 5)(*case), *data)
+def cpp_step(build: Path, inputs: Inputs, upstream: torch.Tensor) -> Callable[[], Sequence[torch.Tensor]]:
+    """It returns what `train` does."""
+    out, *gradients = (torch.full_like(like, torch.nan) for like in (inputs.x, inputs.x, *inputs[2:]))
+    projections = inputs.x.new_empty(2, inputs.indices.numel(), inputs.down.size(2))
+    plan = Plan(build, None, "experts", (), [*inputs, out, projections, upstream, *gradients])
 
-    def __call__(self) -> torch.Tensor:
-        return self.run("ziggs_run_experts")
+    def step() -> Sequence[torch.Tensor]:
+        plan()
+        return out, *gradients
 
-    def train(self) -> Sequence[torch.Tensor]:
-        return self.run("ziggs_train_experts"), *self.gradients
+    return step
 
 
 def error_of(found: Sequence[torch.Tensor], exact: Sequence[torch.Tensor]) -> float:
@@ -136,17 +133,16 @@ def error_of(found: Sequence[torch.Tensor], exact: Sequence[torch.Tensor]) -> fl
     return float(torch.stack(errors).max())
 
 
-def measure(name: str, library: Library) -> list[tuple[float, float]]:
+def measure(name: str, build: Path) -> list[tuple[float, float]]:
     """Prints the case's rows, and returns their speed-ups without the backward pass and with it."""
     case = CASES[name]
     with torch.device("cuda"):
         inputs = make_inputs(case)
         routings = {routing: route(case, routing) for routing in ROUTINGS}
     upstream = torch.randn_like(inputs.x)
-    ours = Layer(library, case, inputs, upstream)
     peers = {"eager": peer, "compiled": torch.compile(peer, dynamic=False, fullgraph=True)}
-    layers: dict[str, Callable[[], torch.Tensor]] = {"ziggs": ours}
-    steps: dict[str, Callable[[], Sequence[torch.Tensor]]] = {"ziggs": ours.train}
+    layers: dict[str, Callable[[], torch.Tensor]] = {"ziggs": cpp_layer(build, inputs)}
+    steps: dict[str, Callable[[], Sequence[torch.Tensor]]] = {"ziggs": cpp_step(build, inputs, upstream)}
     for key, layer in peers.items():
         layers[key], steps[key] = partial(layer, inputs), partial(train, layer, inputs, upstream)
     speed_ups = []
@@ -186,7 +182,7 @@ def main() -> None:
         "| With backward: PyTorch | Ziggs | Speed-up |"
     )
     print("|---|--:|---|" + "--:|" * 9)
-    rows = [row for name in arguments.only for row in measure(name, Library(arguments.build))]
+    rows = [row for name in arguments.only for row in measure(name, arguments.build)]
     for title, speed_ups in zip(("Forward", "With backward"), zip(*rows, strict=True), strict=True):
         mean = geometric_mean(speed_ups)
         print(f"\n{title}, the speed-up's geometric mean is {mean:.2f}, and its least {min(speed_ups):.2f}.")

@@ -18,9 +18,8 @@ import ziggs
 from accuracy import relative_error
 from cases import Case
 from floors import attention_floor_us, dense_bytes, floor_us
-from library import Library
 from peers import Problem, attempt, dense_attention, flex_attention, step
-from plan import Bound, Plan, sizes_of, tensors_of
+from plan import Plan, sizes_of, tensors_of
 from sweep_cases import all_pairs, compile_case, draw_case, drawn_between
 from sweep_programs import compile_seconds, mask_options, pattern_options
 from torch import Tensor
@@ -43,7 +42,7 @@ class Trial(NamedTuple):
     peers: Mapping[str, Work]
     floor_us: float
     error: Callable[[], float]  # Relative to the norm of the right result.
-    cpp_plan: Callable[[Path], Bound]  # Its last tensors get what `ours` gives.
+    cpp_plan: Callable[[Path], Plan]  # Its last tensors get what `ours` gives.
     tuner_options: Options | None = None
 
 
@@ -215,7 +214,7 @@ def mixture(draw: Draw) -> Trial:
         {f"PyTorch: {name}": partial(layer, inputs) for name, layer in peers.items()},
         floor_us(2 * weights * len(inputs.indices.unique()) + 2 * inputs.x.nbytes, 2 * weights * tokens * case.top_k),
         lambda: relative_error([ours()], [experts.reference(inputs)]),
-        lambda _: experts.Layer(Library(draw.arguments.build), case, inputs, upstream=inputs.x),
+        lambda _: experts.cpp_layer(draw.arguments.build, inputs),
     )
 
 

@@ -26,27 +26,11 @@ def view_of(tensor: torch.Tensor) -> View:
     return View(tensor.data_ptr(), dtype, Axes(*tensor.shape), Axes(*tensor.stride()))
 
 
-class Bound:
-    """A plan that one of the library's functions makes. `tensors` are the inputs and then the outputs."""
+class Plan:
+    """`tensors` are the inputs and then the outputs, and a call returns the last.
 
-    def __init__(self, library: Library, tensors: list[torch.Tensor], function: str, *arguments: object) -> None:
-        self.library, self.tensors = library, tensors
-        self.handle, workspace_bytes = ctypes.c_void_p(), ctypes.c_size_t()
-        library.call(function, *arguments, ctypes.byref(self.handle), ctypes.byref(workspace_bytes))
-        self.workspace = torch.empty(workspace_bytes.value, dtype=torch.uint8, device=tensors[0].device)
-
-    def run(self, function: str) -> torch.Tensor:
-        workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        self.library.call(function, self.handle, *workspace, stream)
-        return self.tensors[-1]
-
-    def __call__(self) -> torch.Tensor:
-        return self.run("ziggs_run")
-
-
-class Plan(Bound):
-    """With a schedule, `numbers` is batch, heads, key/value heads and dim. unscheduled.cpp has the others'."""
+    With a schedule, `numbers` is batch, heads, key/value heads and dim. unscheduled.cpp has the others'.
+    """
 
     def __init__(
         self,
@@ -60,7 +44,17 @@ class Plan(Bound):
         names = (text.encode() for text in (str(schedule or ""), operation, program))
         sizes = (ctypes.c_int64 * len(numbers))(*numbers), ctypes.c_size_t(len(numbers))
         views = (View * len(tensors))(*map(view_of, tensors)), ctypes.c_size_t(len(tensors))
-        super().__init__(Library(build), tensors, "ziggs_plan", *names, *sizes, *views, tensors[0].get_device())
+        self.library, self.tensors = Library(build), tensors
+        self.handle, workspace_bytes = ctypes.c_void_p(), ctypes.c_size_t()
+        results = ctypes.byref(self.handle), ctypes.byref(workspace_bytes)
+        self.library.call("ziggs_plan", *names, *sizes, *views, tensors[0].get_device(), *results)
+        self.workspace = torch.empty(workspace_bytes.value, dtype=torch.uint8, device=tensors[0].device)
+
+    def __call__(self) -> torch.Tensor:
+        workspace = ctypes.c_void_p(self.workspace.data_ptr()), ctypes.c_size_t(self.workspace.numel())
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        self.library.call("ziggs_run", self.handle, *workspace, stream)
+        return self.tensors[-1]
 
     def fresh_result(self) -> torch.Tensor:
         """An element that the run does not write comes back as NaN."""

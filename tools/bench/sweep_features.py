@@ -21,7 +21,7 @@ from contest import PATIENCE_S, PEER_RELATIVE_ERROR, ROUNDS
 from driver import Result, make_parser, print_table, report_cases, result_path
 from features import DRAWS, FEATURES, Draw
 from peers import attempt
-from plan import Bound
+from plan import Plan
 from sweep_programs import add_programs_option, tuned
 from timing import gpu_to_itself, in_turns
 from torch import Tensor
@@ -40,7 +40,7 @@ class Item(NamedTuple):
 ITEMS = {item.name: item for item in starmap(Item, product(FEATURES, range(DRAWS)))}
 
 
-def difference(plan: Bound, given: Tensor | Sequence[Tensor]) -> float:
+def difference(plan: Plan, given: Tensor | Sequence[Tensor]) -> float:
     """Between a C++ plan's outputs and Python's."""
     expected = [given] if isinstance(given, Tensor) else given
     plan()

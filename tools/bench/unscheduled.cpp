@@ -3,6 +3,7 @@
 #include "tools/bench/bound.hpp"
 #include "ziggs/decode.hpp"
 #include "ziggs/dynamic.hpp"
+#include "ziggs/experts.hpp"
 #include "ziggs/packed_linear.hpp"
 #include "ziggs/topk.hpp"
 
@@ -77,6 +78,31 @@ BoundPlan bind_decode(const BindRequest& request) {
                                                 selection, given[6].shape[3]})});
 }
 
+/// A SwiGLU layer. The tensors are x, the int64 indices, the routing weights, each expert's gate and up weights in one,
+/// the down weights and the output. Backward adds the projections, and the gradients of the output, x and the weights.
+BoundPlan bind_experts(const BindRequest& request) {
+  const std::span<const Tensor> given = request.tensors;
+  const auto size = [&](size_t tensor, size_t axis) { return static_cast<int>(given[tensor].shape[axis]); };
+  const auto half = [](Tensor both, int64_t index) {
+    both.shape[2] /= 2;
+    both.data = static_cast<uint16_t*>(both.data) + both.offset(0, 0, index * both.shape[2]);
+    return both;
+  };
+  const ExpertsPlan plan({size(4, 1), size(1, 3), size(4, 2), size(4, 3)}, request.device);
+  ExpertsArguments arguments{
+      given[0], request.array<int64_t>(1), given[2], half(given[3], 0), half(given[3], 1), given[4], given[5]};
+  if (given.size() == 6) {
+    return {plan.workspace_bytes(size(0, 2)),
+            [=](Workspace workspace, Stream stream) { plan.run(arguments, workspace, stream); }};
+  }
+  arguments.projections = given[6];
+  const ExpertsGradients gradients{given[7], given[8], given[9], half(given[10], 0), half(given[10], 1), given[11]};
+  return {plan.backward_workspace_bytes(size(0, 2)), [=](Workspace workspace, Stream stream) {
+            plan.run(arguments, workspace, stream);
+            plan.run_backward(arguments, gradients, workspace, stream);
+          }};
+}
+
 }  // namespace
 
 BoundPlan bind_unscheduled(const BindRequest& request) {
@@ -85,6 +111,7 @@ BoundPlan bind_unscheduled(const BindRequest& request) {
   if (request.operation == "topk") return bind_topk(request);
   if (request.operation == "selection") return bind_selection(request);
   if (request.operation == "decode") return bind_decode(request);
+  if (request.operation == "experts") return bind_experts(request);
   refuse("'", request.operation, "' needs a schedule.");
 }
 
