@@ -55,7 +55,7 @@ struct NoteArray {
 };
 
 /// Hands out the nodes of the work in turn, in the place of lists. Each thread block starts at its own node, and takes
-/// a ticket after every task, so the counter ends at 0 as it began.
+/// a ticket after every task, so the counter ends at 0 as it began. A node may still lead to one past the queue's.
 struct WorkQueue {
   u32* counter;  // Null if there are lists.
   u32 nodes;
@@ -157,7 +157,8 @@ struct MergeParameters {
   QueryPass query_pass;
   const Merge* merges;
   u32 count;
-  const u32* sources;  // Null unless the program has several parts.
+  const u32* planned_count;  // If the GPU planned the merges, this takes the place of `count`.
+  const u32* sources;        // Null unless the program has several parts.
 };
 
 struct NoteParameters {

@@ -1,6 +1,7 @@
 // Plans attention's tasks from a mask in device memory, for the kernel whose shape this file is compiled with.
 // plan/parameters.h says what the tasks are like.
 #include "config.h"
+#include "kernels/plan/split.cuh"
 #include "kernels/plan/tasks.cuh"
 #include "kernels/ptx/math.cuh"
 
@@ -38,7 +39,11 @@ extern "C" __global__ void __launch_bounds__(32 * plan_warps, 1)
   const u64 warp = own_warp();
   const u32 rows = plan.reach_items() * plan.rows;
   ptx::start_dependent_launch();
-  if (warp == 0) *plan.queue = 0;
+  if (warp == 0) *plan.queue = plan.splitting.most_parts;
+  if (plan.splits(shape) && blockIdx.x == 0) {
+    *plan.splitting.counts = {};
+    for (u32 node = threadIdx.x; node < plan.splitting.blocks; node += blockDim.x) plan.work[node].stretch = {};
+  }
   if (warp < rows) {
     write_reach(plan, static_cast<u32>(warp) / plan.rows, static_cast<u32>(warp) % plan.rows);
   } else if (mask.indices != nullptr && warp - rows < mask.lists()) {
@@ -62,15 +67,24 @@ extern "C" __global__ void __launch_bounds__(32 * most_task_warps, 4)
   // The longest tasks go first.
   const u32 turn = plan.mask.causal && !holds_keys ? plan.tasks - 1 - task : task;
   const u32 pools = plan.pools / plan.item_sheets();
-  for (u32 repeat = threadIdx.x; repeat < plan.batch / plan.mask.items * pools * plan.slices; repeat += blockDim.x) {
+  const u32 repeats = plan.batch / plan.mask.items * pools * plan.slices;
+  if (plan.splits(shape) && threadIdx.x == 0) atomicAdd(&plan.splitting.counts->pages, u64{count} * repeats);
+  for (u32 repeat = threadIdx.x; repeat < repeats; repeat += blockDim.x) {
     const u32 slice = repeat % plan.slices;
     const u32 pool = first_pool + repeat / plan.slices % pools;
     const u32 item = first_item + repeat / plan.slices / pools;
     const u32 head = pool * plan.pooled_heads;
     const Origin origin{item, head, holds_keys ? head * plan.group : head / plan.group, 0, slice * shape.width, 0};
-    plan.work[((item * plan.pools + pool) * plan.slices + slice) * plan.tasks + turn] = {
+    plan.task_work()[((item * plan.pools + pool) * plan.slices + slice) * plan.tasks + turn] = {
         origin, {reinterpret_cast<u64>(pages), count, 0}};
   }
+}
+
+/// A thread takes a node of the work.
+extern "C" __global__ void __launch_bounds__(32 * plan_warps) split_tasks(const __grid_constant__ PlanParameters plan) {
+  const u32 node = blockIdx.x * blockDim.x + threadIdx.x;
+  ptx::follow_prior_launch();
+  if (plan.splits(shape) && node < plan.task_nodes()) split_task(plan, node);
 }
 
 /// A warp takes one cell row of one head.

@@ -108,6 +108,9 @@ struct KernelShape {
   }
   constexpr int tile_list_words() const { return strips() * key_pieces(); }
 
+  /// Whether a dynamic mask's long tasks are split, as plan/split.cuh says.
+  constexpr bool splits_on_device() const { return step == StepKind::key_gradients; }
+
   // Large slots leave little room, and need little look-ahead.
   constexpr int page_bytes() const {
     if (!attends()) return 2048;

@@ -66,6 +66,7 @@ class EntryStream {
 
   __forceinline__ Use next() { return settle(fetch()); }
 
+  __forceinline__ bool at_end() const { return cursor_.at_end(); }
   __forceinline__ Origin origin() const { return cursor_.origin(); }
   /// The address of the list that an entry of this page points to.
   __forceinline__ u32 list(Entry entry) const { return cursor_.page.records() + entry.payload; }
@@ -103,6 +104,7 @@ template <class Job>
 __forceinline__ void run_consumer(const ProgramParameters& parameters, u32 warp) {
   typename Job::Shared shared{{warp, warp % shape.warps * shape.warp_strips()}};
   EntryStream entries(warp / shape.warps);
+  if (shape.splits_on_device() && entries.at_end()) return;  // The other thread blocks took every task.
 #pragma unroll 1
   for (Use use = entries.next(); use.entry.kind() == EntryKind::hold; use = entries.next()) {
     Job job(parameters, shared, entries, use);

@@ -37,7 +37,7 @@ __forceinline__ void run_reader(const Feed& feed, Stretch stretch) {
       copy_page(page, &feed.work[node].origin, reinterpret_cast<const char*>(stretch.first_page));
       ptx::barrier_arrive(page.ready());
     }
-    node = feed.queue.counter == nullptr ? stretch.next : next_in(feed.queue);
+    node = stretch.next >= feed.queue.nodes ? stretch.next : next_in(feed.queue);
     if (node == 0) break;
   }
   ptx::barrier_wait(page.free(), page.parity() ^ 1);

@@ -66,13 +66,33 @@ struct PageBudget {
   }
 };
 
+/// Fewer would not pay for a part's results.
+constexpr u32 least_part_pages = 2;
+/// A task is split only if it has the pages for two parts and more.
+constexpr u64 least_split_pages(u64 part_pages = least_part_pages) { return 2 * part_pages + least_part_pages; }
+
+struct SplitCounts {
+  u64 pages;  // Of all tasks.
+  u32 merges;
+};
+
+/// Room for what split.cuh does.
+struct Splitting {
+  SplitCounts* counts;
+  Merge* merges;
+  float* partials;
+  u32 most_parts;  // 0 if no task is split.
+  u32 blocks;      // Each starts at an empty node.
+};
+
 struct PlanParameters {
   MaskSource mask;
   RowReach* reaches;  // [`reach_items`, rows]
   u32* token_masks;   // `row_masks` for each of those.
   char* pages;        // [sheets, tasks, `task_pages`]
-  Work* work;         // [batch, pools, slices, tasks]
+  Work* work;         // [batch, pools, slices, tasks], between the nodes that splitting needs.
   u32* queue;
+  Splitting splitting;
   u32 batch;
   u32 query_heads;
   u32 group;  // Query heads for each key/value head.
@@ -86,6 +106,10 @@ struct PlanParameters {
   u32 tasks;       // Of a sheet.
   u32 task_pages;
 
+  constexpr u32 task_nodes() const { return batch * pools * slices * tasks; }
+  constexpr u32 queued_nodes() const { return splitting.blocks + splitting.most_parts + task_nodes(); }
+  constexpr Work* task_work() const { return work + splitting.blocks + splitting.most_parts; }
+  constexpr bool splits(const KernelShape& shape) const { return shape.splits_on_device() && splitting.most_parts > 0; }
   constexpr u32 reach_items() const { return mask.offsets != nullptr ? mask.items : 1; }
   constexpr u32 item_sheets() const { return mask.heads == 1 ? 1 : pools; }
   /// A row has a token mask for each column near the diagonal, for its first and last columns, and for all those

@@ -50,7 +50,7 @@ class RowMasks {
   __forceinline__ int column_of(int index) const {
     return index < near_            ? diagonal_ + index
            : index % 2 == near_ % 2 ? first_ + (index - near_) / 2
-                                   : last_ - (index - near_) / 2;
+                                    : last_ - (index - near_) / 2;
   }
 
  private:

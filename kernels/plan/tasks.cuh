@@ -53,6 +53,10 @@ class TaskWriter {
     }
     while (!take_page(true)) {
     }
+    if (may_split(written_ - 1) && warp_ == 0) {
+      own_ = {.number = written_};
+      write_page();
+    }
     return written_;
   }
 
@@ -67,6 +71,11 @@ class TaskWriter {
     u32 users;
     bool closes;
   };
+
+  /// A task that ends on such a page has only its stores there, and only its holds on one more.
+  __forceinline__ bool may_split(u32 last_page) const {
+    return plan_.splits(shape) && last_page + 1 >= least_split_pages();
+  }
 
   __forceinline__ u32 before_lane(u32 lanes) const { return __popc(lanes & ((1U << lane_) - 1)); }
 
@@ -129,7 +138,8 @@ class TaskWriter {
     if (bytes > room || holds + lane_ >= shape.page_loads()) users = 0;
     const u32 loads = __popc(__ballot_sync(ptx::all_lanes, users != 0));
     const u32 used = __reduce_max_sync(ptx::all_lanes, users != 0 ? bytes : 0);
-    const bool closes = all_added && loads == waiting_ && used + budget.store_bytes(jobs_) <= room;
+    const bool closes = all_added && loads == waiting_ && used + budget.store_bytes(jobs_) <= room &&
+                        (loads == 0 || !may_split(written_));
     if ((written_ & (warps_ - 1)) == warp_)
       own_ = {written_, loads, users != 0 ? scratch_.places[at] : Place{}, users, closes};
     oldest_ += loads;
@@ -142,7 +152,7 @@ class TaskWriter {
 
   __forceinline__ void write_page() const {
     const auto [number, loads, place, users, closes] = own_;
-    const bool opens = number == 0;
+    const bool opens = number == 0 || (shape.splits_on_device() && number == written_);
     const u32 holds = opens ? budget.held_loads(jobs_) : 0;
     const u32 held_places = loads_offset(shape) + (holds + loads) * sizeof(LoadRecord);
     const u32 lists = held_places + (opens ? jobs_ * stacked_heads() * sizeof(Place) : 0);

@@ -128,11 +128,8 @@ class MergedRow {
   float4 totals_[fours] = {};
 };
 
-extern "C" __global__ void __launch_bounds__(merge_threads)
-    merge_partials(const __grid_constant__ MergeParameters parameters) {
-  const u64 thread = u64{blockIdx.x} * merge_threads + threadIdx.x;
+__forceinline__ void merge_share(const MergeParameters& parameters, u64 thread) {
   const u64 strip = thread / (16 * MergedRow::threads);
-  if (strip >= parameters.count) return;
   // Neighbouring lanes write neighbouring results, unless a row is so short that its reads matter more.
   constexpr bool rows_first = shape.dense_transposed && shape.sums() > 32;
   const u32 within = thread % (16 * MergedRow::threads);
@@ -145,6 +142,18 @@ extern "C" __global__ void __launch_bounds__(merge_threads)
   MergedRow merged(parameters, merge, row, share);
   for (u32 first = 0; first < merge.partials;) first += merged.add(first);
   merged.store(token);
+}
+
+extern "C" __global__ void __launch_bounds__(merge_threads)
+    merge_partials(const __grid_constant__ MergeParameters parameters) {
+  // The host cannot size the grid for merges that the GPU plans.
+  constexpr bool strides = shape.splits_on_device();
+  const u64 count = strides && parameters.planned_count != nullptr ? *parameters.planned_count : parameters.count;
+  for (u64 thread = u64{blockIdx.x} * merge_threads + threadIdx.x; thread < count * 16 * MergedRow::threads;
+       thread += u64{gridDim.x} * merge_threads) {
+    merge_share(parameters, thread);
+    if (!strides) break;
+  }
 }
 
 }  // namespace ziggs

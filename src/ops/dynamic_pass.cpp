@@ -59,6 +59,18 @@ KernelConfig checked(const Goal& goal, const KernelConfig& kernel, int block, bo
          block, ".");
 }
 
+/// A part has a quarter of a thread block's share of the launch. Halves leave it up to 12% slower, and eighths gain
+/// little.
+Splitting splitting_for(const PlanParameters& plan, const KernelShape& shape, const Target& target,
+                        WorkspaceCarver& workspace) {
+  if (!shape.splits_on_device() || plan.task_pages < least_split_pages()) return {};
+  const u32 blocks = target.multiprocessors;
+  const u32 parts = std::min<uint64_t>(4 * blocks, uint64_t{plan.task_nodes()} * plan.task_pages / least_part_pages);
+  const size_t partials = size_t{parts} * plan.jobs * shape.strips();
+  return {workspace.take<SplitCounts>(1), workspace.take<Merge>(partials / 2),
+          workspace.take<float>(partials * partial_floats(shape)), parts, blocks};
+}
+
 MaskSource source_of(const DynamicMask& mask, int block, const Operands& operands, WorkspaceCarver& workspace) {
   MaskSource source{.items = static_cast<u32>(mask.shape[0]),
                     .heads = static_cast<u32>(mask.shape[1]),
@@ -126,7 +138,9 @@ PlanParameters plan_parameters(const Goal& goal, const KernelConfig& kernel, con
   }
   plan.reaches = workspace.take<RowReach>(reaches);
   plan.token_masks = workspace.take<u32>(reaches * plan.row_masks(shape) * token_mask_words(shape));
-  plan.work = workspace.take<Work>(repeats * plan.tasks);
+  plan.splitting = splitting_for(plan, shape, goal.target, workspace);
+  if (plan.splits(shape)) ++plan.task_pages;
+  plan.work = workspace.take<Work>(plan.queued_nodes() + 2 * plan.splitting.most_parts);
   plan.queue = workspace.take<u32>(1);
   plan.pages = workspace.take<char>(uint64_t{source.items} * plan.item_sheets() * plan.tasks * plan.task_pages *
                                     shape.page_bytes());
@@ -143,6 +157,7 @@ DynamicPass::DynamicPass(const Device& device, const Goal& goal, int block, bool
                kernel_shape(goal.operation, kernel_, goal.problem)},
       read_mask_(device, variant_, "read_mask"),
       write_tasks_(device, variant_, "write_tasks"),
+      split_tasks_(device, variant_, "split_tasks"),
       poison_rows_(device, variant_, "poison_rows"),
       program_(device, goal, recipe_for(kernel_, block), variant_.shape) {}
 
@@ -162,11 +177,17 @@ void DynamicPass::run(const DynamicMask& mask, const Operands& operands, Workspa
   const int64_t written = int64_t{source.items} * plan.item_sheets() * plan.tasks;
   write_tasks_.launch({written, 32 * task_warps(written, goal_.target), 0, variant_.hopper}, stream, plan);
 
-  const u32 nodes = plan.batch * plan.pools * plan.slices * plan.tasks;
-  const Tasks tasks{plan.work,
-                    plan.token_masks,
-                    static_cast<int>(std::min<u32>(nodes, goal_.target.multiprocessors)),
-                    {plan.queue, nodes}};
+  const u32 nodes = plan.queued_nodes();
+  Tasks tasks{plan.work,
+              plan.token_masks,
+              static_cast<int>(std::min<u32>(nodes, goal_.target.multiprocessors)),
+              {plan.queue, nodes}};
+  if (plan.splits(variant_.shape)) {
+    split_tasks_.launch(warps_grid(ceil_div<u32>(plan.task_nodes(), 32), variant_.hopper), stream, plan);
+    tasks.merges = plan.splitting.merges;
+    tasks.merge_count = &plan.splitting.counts->merges;
+    tasks.partials = plan.splitting.partials;
+  }
   program_.run(operands, tasks, {static_cast<char*>(workspace.data) + carver.bytes(), workspace.bytes - carver.bytes()},
                stream);
 

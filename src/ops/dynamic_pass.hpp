@@ -32,6 +32,7 @@ class DynamicPass {
   KernelVariant variant_;
   Kernel read_mask_;
   Kernel write_tasks_;
+  Kernel split_tasks_;
   Kernel poison_rows_;
   GpuProgram program_;
 };

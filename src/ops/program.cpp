@@ -182,7 +182,7 @@ GpuProgram::Scratch GpuProgram::carve(const Operands& operands, void* workspace)
 size_t GpuProgram::workspace_bytes(const Operands& operands) const { return carve(operands, nullptr).bytes; }
 
 void GpuProgram::run(const Operands& operands, Workspace workspace, Stream stream) const {
-  run(operands, {work_.data<Work>(), token_masks_.data<u32>(), blocks_}, workspace, stream);
+  run(operands, {work_.data<Work>(), token_masks_.data<u32>(), blocks_, {}, merges_.data<Merge>()}, workspace, stream);
 }
 
 void GpuProgram::run(const Operands& operands, Tasks tasks, Workspace workspace, Stream stream) const {
@@ -245,18 +245,21 @@ ProgramParameters GpuProgram::parameters(const Operands& operands, const Tensors
           .token_masks = tasks.token_masks};
 }
 
-void GpuProgram::launch(const ProgramParameters& parameters, int blocks, Stream stream) const {
+void GpuProgram::launch(const ProgramParameters& parameters, const Tasks& tasks, Stream stream) const {
   const bool follows_own_launch = shape_.backward() || (parameters.feed.queue.counter != nullptr && !queued_);
-  main_.launch({blocks, shape_.threads(), shape_.smem_bytes(), variant_.hopper && follows_own_launch}, stream,
+  main_.launch({tasks.blocks, shape_.threads(), shape_.smem_bytes(), variant_.hopper && follows_own_launch}, stream,
                parameters);
-  if (const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge)); merges > 0) {
-    const Grid grid{.blocks = ceil_div<int64_t>(merges * piece_tokens * merge_threads_per_row(shape_), merge_threads),
-                    .threads = merge_threads,
-                    .dependent = variant_.hopper};
-    finish_.launch(grid, stream,
-                   MergeParameters{parameters.output, parameters.options, parameters.query_pass, merges_.data<Merge>(),
-                                   static_cast<u32>(merges), merge_sources_.data<u32>()});
-  }
+  const auto merges = static_cast<int64_t>(merges_.bytes() / sizeof(Merge));
+  const bool planned = tasks.merge_count != nullptr;
+  if (merges == 0 && !planned) return;
+  // A dependent launch would read planned merges too early.
+  const Grid grid = planned
+                        ? Grid{8 * goal_.target.multiprocessors, merge_threads}
+                        : Grid{ceil_div<int64_t>(merges * piece_tokens * merge_threads_per_row(shape_), merge_threads),
+                               merge_threads, 0, variant_.hopper};
+  finish_.launch(grid, stream,
+                 MergeParameters{parameters.output, parameters.options, parameters.query_pass, tasks.merges,
+                                 static_cast<u32>(merges), tasks.merge_count, merge_sources_.data<u32>()});
 }
 
 void GpuProgram::run_dense(const Operands& operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const {
@@ -266,7 +269,7 @@ void GpuProgram::run_dense(const Operands& operands, const Tasks& tasks, const S
   all.output = {.out = rows_of(tensors.out),
                 .key_out = rows_of(tensors.key_out),
                 .held_order = all.feed.held_order,
-                .partials = scratch.partials,
+                .partials = tasks.partials != nullptr ? tasks.partials : scratch.partials,
                 .bias = operands.bias,
                 .log_sum_exp = operands.log_sum_exp,
                 .heads = static_cast<u32>(held[1]),
@@ -293,11 +296,11 @@ void GpuProgram::run_dense(const Operands& operands, const Tasks& tasks, const S
       ProgramParameters trial = all;
       std::swap(trial.query_pass.estimates.data, trial.query_pass.notes);
       trial.feed.notes = trial.query_pass.estimates;
-      launch(trial, tasks.blocks, stream);
+      launch(trial, tasks, stream);
       all.query_pass.forward_out.data = nullptr;
     }
   }
-  launch(all, tasks.blocks, stream);
+  launch(all, tasks, stream);
   if (float* to_sinks = operands.gradients.sink_logits; sinks_ && to_sinks != nullptr) {
     sinks_->launch({heads, sink_threads}, stream, notes, static_cast<u32>(batch), all.options.sink_logits, to_sinks);
   }
@@ -323,7 +326,7 @@ void GpuProgram::run_sddmm(Operands operands, const Tasks& tasks, const Scratch&
                                         .keys = slice(scratch.staged.keys, first, shape_.head_dim)},
                                        tasks);
     all.sparse.add = first > 0;
-    launch(all, tasks.blocks, stream);
+    launch(all, tasks, stream);
   }
   if (scratch.sums != nullptr)
     finish_.launch(elementwise_grid(device_, elements), stream, scratch.sums, result, elements);

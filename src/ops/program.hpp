@@ -26,6 +26,9 @@ struct Tasks {
   const u32* token_masks = nullptr;
   int blocks = 0;
   WorkQueue queue{};
+  const Merge* merges = nullptr;
+  const u32* merge_count = nullptr;  ///< With `partials`, only if the GPU planned the merges.
+  float* partials = nullptr;
 };
 
 /// One program, with its records and kernels on a device.
@@ -50,7 +53,7 @@ class GpuProgram {
   [[nodiscard]] Feed feed(const Tensors& tensors, const Tasks& tasks) const;
   [[nodiscard]] ProgramParameters parameters(const Operands& operands, const Tensors& tensors,
                                              const Tasks& tasks) const;
-  void launch(const ProgramParameters& parameters, int blocks, Stream stream) const;
+  void launch(const ProgramParameters& parameters, const Tasks& tasks, Stream stream) const;
   void run_dense(const Operands& operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const;
   void run_sddmm(Operands operands, const Tasks& tasks, const Scratch& scratch, Stream stream) const;
 

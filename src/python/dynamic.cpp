@@ -55,8 +55,7 @@ void run_dynamic(const Call& call, View mask, int64_t code, const Problem& probl
                  bool aligned) {
   const DynamicMask dynamic = mask_of(call, mask, code);
   if (dynamic.causal && !aligned) refuse("q and k differ in length, so a causal mask needs query_offset.");
-  const DynamicProblem sizes{
-      .problem = problem, .block = block_of(code), .shared_mask = dynamic.is_shared(problem)};
+  const DynamicProblem sizes{.problem = problem, .block = block_of(code), .shared_mask = dynamic.is_shared(problem)};
   run_plan(kept_tuned_plan<plan_dynamic<Arguments>>(sizes, call.device()), call, dynamic, arguments);
 }
 

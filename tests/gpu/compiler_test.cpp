@@ -86,7 +86,9 @@ TEST_CASE("the planner compiles for each pass, with no spill") {
       KernelVariant variant =
           program_variant(goal, kernel_shape(operation, dynamic_kernels(goal, block)[0], {}), goal.target.arch);
       variant.file = "plan.cu";
-      CHECK_FALSE(compile_kernels(variant).degraded());
+      const Cubin cubin = compile_kernels(variant);
+      CAPTURE(cubin.log);
+      CHECK_FALSE(cubin.degraded());
     }
   }
 }

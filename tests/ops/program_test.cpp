@@ -116,19 +116,21 @@ std::vector<int32_t> random_entries(std::mt19937_64& random, const DynamicMask& 
   return entries;
 }
 
-void check_random_dynamic_mask(Target target, Dice dice) {
+/// A `tall` one has so many queries for its few keys that backward splits their tasks.
+void check_random_dynamic_mask(Target target, Dice dice, bool tall) {
   std::mt19937_64& random = dice.rest;
   // On a whole card, problems this small would have one job in a task.
-  target.multiprocessors = pick(random, {1, 1, 3, target.multiprocessors});
+  target.multiprocessors =
+      tall ? pick(random, {7, target.multiprocessors}) : pick(random, {1, 1, 3, target.multiprocessors});
   Problem problem = random_problem(dice, {}, Operation::attention);
   problem.features = random_features(dice);
   const int block = pick(dice.kernel, {16, 32, 48, 64, 64, 128});
   const auto length = [&] { return static_cast<int64_t>(1 + random() % pick(random, {40, 400, 400, 900})); };
-  DynamicMask mask{.form = static_cast<MaskForm>(random() % 3), .causal = random() % 2 == 0};
+  DynamicMask mask{.form = static_cast<MaskForm>(random() % (tall ? 2 : 3)), .causal = random() % 2 == 0};
   const bool documents = mask.form == MaskForm::documents;
-  const int64_t queries = length();
-  const int64_t keys = documents || random() % 2 == 0 ? queries : length();
-  const int64_t offset = documents ? 0 : keys - queries + pick(random, {0, 0, -21, 40});
+  const int64_t queries = length() + (tall ? 100 * std::gcd(block, 64) : 0);
+  const int64_t keys = tall ? 1 + length() % 100 : documents || random() % 2 == 0 ? queries : length();
+  const int64_t offset = documents || tall ? 0 : keys - queries + pick(random, {0, 0, -21, 40});
   const auto cells = ceil_div<int64_t>(keys, block);
   mask.shape = {pick(random, {1, problem.batch}), documents ? 1 : pick(random, {1, problem.kv_heads, problem.heads}),
                 documents ? 1 : ceil_div<int64_t>(queries, block),
@@ -190,7 +192,11 @@ TEST_CASE("the sparse products match float64 on random masks and recipes", "[ran
 }
 
 TEST_CASE("tasks that the GPU plans match float64 on random masks", "[random][dynamic]") {
-  for_each_case(48, check_random_dynamic_mask);
+  for_each_case(48, std::bind_back(check_random_dynamic_mask, false));
+}
+
+TEST_CASE("tasks that the GPU splits match float64 on random masks", "[random][split]") {
+  for_each_case(16, std::bind_back(check_random_dynamic_mask, true));
 }
 
 TEST_CASE("10,000 launches give the same bits", "[repeat]") {

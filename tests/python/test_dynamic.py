@@ -141,6 +141,17 @@ def test_a_cuda_graph_follows_the_mask():
         assert all(map(torch.equal, found, step(dynamic)))
 
 
+@needs_gpu
+@pytest.mark.parametrize(("block", "dim"), [(16, 64), (64, 128), (32, 256)])
+def test_a_sink_block_under_grouped_heads(block, dim):
+    """Backward splits the sink's task, and leaves most others whole."""
+    tensors = dense.inputs(batch=1, heads=8, kv_heads=1, queries=2000, dim=dim, dtype=torch.bfloat16, device="cuda")
+    rows = -(-2000 // block)
+    blocks = torch.eye(rows, dtype=torch.bool)[None, None] | (torch.arange(rows) == 0)
+    dynamic = DynamicMask.from_blocks(blocks.cuda(), block=block, causal=True)
+    check(dynamic, expand(blocks, block, 2000, 2000, causal=True), tensors)
+
+
 def test_more_key_heads_than_query_heads_are_refused(device):
     q, k = (torch.randn(1, heads, 32, 16, device=device) for heads in (2, 4))
     mask = DynamicMask.from_blocks(torch.ones(1, 4, 2, 2, dtype=torch.bool, device=device), block=16)
