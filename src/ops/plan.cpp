@@ -23,6 +23,14 @@ Compiled compile_at_once(const Workload& workload, const Schedule& schedule, con
   return compile_workload(workload, {.kind = OrderKind::greedy, .table = &table}, schedule.programs);
 }
 
+/// The CPU can follow any card's program, so it stands in for a card that the schedule serves.
+Target target_for_cpu(const Schedule& schedule, Operation pass, const Problem& problem) {
+  for (const Target& target : known_targets()) {
+    if (select_program(schedule, make_goal(pass, problem, schedule.mask.shape(), target)) != nullptr) return target;
+  }
+  return find_target(CompileOptions().gpu);
+}
+
 }  // namespace
 
 template <class Arguments>
@@ -33,9 +41,9 @@ Plan<Arguments>::Plan(const Schedule& schedule, const Problem& problem, const Pl
   cpu_.resize(device == nullptr ? passes.size() : 0);
   gpu_.resize(passes.size() - cpu_.size());
   parallel_for(passes.size(), [&](size_t pass) {
-    const auto workload =
-        std::make_shared<const Workload>(passes[pass], schedule.mask, schedule.cell_tokens, problem,
-                                         device != nullptr ? device->target : find_target(CompileOptions().gpu));
+    const auto workload = std::make_shared<const Workload>(
+        passes[pass], schedule.mask, schedule.cell_tokens, problem,
+        device != nullptr ? device->target : target_for_cpu(schedule, passes[pass], problem));
     const Program* stored = select_program(schedule, workload->goal);
     const Compiled made = stored == nullptr ? compile_at_once(*workload, schedule, options) : Compiled{};
     const bool from_table = made.table_hits > 0 && made.table_misses == 0;

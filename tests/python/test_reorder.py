@@ -76,6 +76,14 @@ def test_learned_programs_gather_their_tokens(device, make_mask, dtype, parts):
     torch.testing.assert_close(found, expected, atol=0.03 if dtype == torch.bfloat16 else 1e-5, rtol=0.02)
 
 
+@pytest.mark.parametrize("gpu", ["a10", "h200"])
+def test_the_cpu_follows_the_program_of_any_card(gpu):
+    mask = shuffled_band(200, 200)
+    schedule = ziggs.compile(mask).learn(gpu=gpu, head_dim=64, **PROBLEM)
+    q, k, v = dense.inputs(1, queries=200, dim=64)
+    torch.testing.assert_close(ziggs.attention(q, k, v, schedule, strict=True), dense.attention(q, k, v, mask)[0])
+
+
 def test_the_sparse_operand_keeps_its_layout(device):
     given = learned = ziggs.compile(window_and_stride(700, 610))
     for op in ("sddmm", "spmm", "spmm-transposed"):
