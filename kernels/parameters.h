@@ -55,7 +55,8 @@ struct NoteArray {
 };
 
 /// Hands out the nodes of the work in turn, in the place of lists. Each thread block starts at its own node, and takes
-/// a ticket after every task, so the counter ends at 0 as it began. A node may still lead to one past the queue's.
+/// a ticket after every task, so the counter ends at 0. It begins there too, unless plan/split.cuh has it skip nodes.
+/// A node whose `next` lies past the queue leads there first.
 struct WorkQueue {
   u32* counter;  // Null if there are lists.
   u32 nodes;
